@@ -92,5 +92,5 @@ def test_a_copy_takes_every_column_and_counter(tmp_path, opened):
             for name in tables.keys() - {"meta", "sqlite_sequence"}
         }
     assert {table.name: sorted(table.columns) for table in copy.TABLES} == columns
-    numbered = {name for name, sql in tables.items() if "AUTOINCREMENT" in sql}
+    numbered = {name for name, sql in tables.items() if "id INTEGER PRIMARY KEY" in sql} - {"meta"}
     assert {table.name for table in copy.NUMBERED} == numbered

@@ -128,6 +128,7 @@ def heartbeat(tx: Transaction, state: NodeState, ctx: TimeContext) -> NodeState:
     tx.nodes.put(node)
     if not state.enrolled:
         tx.nodes.hold(node.id)
+        tx.announce()
     return replace(state, node=node, enrolled=True)
 
 

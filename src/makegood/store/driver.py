@@ -127,7 +127,7 @@ class Driver(Protocol):
         return None
 
     def announce(self) -> None:
-        """Hint to other hosts that this transaction has something for them."""
+        """Hint to other processes that this transaction has something for them."""
 
     def listen(self, wake: Callable[[], None]) -> None:
         """Call `wake`, from any thread, at each such hint."""

@@ -19,6 +19,9 @@ ENTRIES = Table("entries", Entry.__struct_fields__, fixed=2)
 COLUMNS = ", ".join(f"e.{column}" for column in ENTRIES.columns)
 IS_OWN = "e.void = 0 AND (e.trigger = 'schedule' OR e.trigger = 'catchup')"
 
+IS_RUNNING = "e.stage > 0 AND e.outcome = 'running'"
+IS_FINAL_RANGE = "count > 1 AND stage < 1"
+"""They repeat the conditions of `entries_open` and `entries_ranges`, or SQLite would use neither."""
 IS_NEEDED = "e.follow_up = 'needed' AND e.void = 0"
 IS_BLOCKED = "e.follow_up = 'blocked' AND e.void = 0"
 _HAS_FOLLOW_UP = {"needed": IS_NEEDED, "blocked": IS_BLOCKED}
@@ -85,8 +88,9 @@ class Entries:
     def running(self, owners: Collection[str]) -> list[tuple[int, Entry]]:
         """What those nodes are running, each with its job's id."""
         rows = self._driver.rows(
-            f"SELECT s.job_id, {COLUMNS} FROM entries e JOIN schedules s ON s.id = e.schedule_id "
-            "WHERE e.outcome = 'running' AND e.owner {in_texts}",
+            f"SELECT (SELECT job_id FROM schedules WHERE id = e.schedule_id), {COLUMNS} "
+            "FROM entries e "
+            f"WHERE {IS_RUNNING} AND e.owner {{in_texts}}",
             (owners,),
         )
         return [(row[0], entry_of(row[1:])) for row in rows]

@@ -9,13 +9,15 @@ lock. The checkpoint at closing is safe, since SQLite makes it only with the who
 import os
 import random
 import sqlite3
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import cache, cached_property, lru_cache
-from itertools import compress
-from operator import itemgetter, ne
+from itertools import compress, count, repeat
+from operator import is_not, itemgetter, ne
 from threading import Event
 from time import monotonic
+from types import NoneType
 from typing import Any
 
 from msgspec import json
@@ -45,8 +47,11 @@ _PASSING = {
 _BUSY_PAUSE = 0.001
 _MIGRATION_WAIT = 2.0
 """Seconds that a migration waits for other connections to close, as those of commands soon do."""
-_SCALAR = int | str | bytes | float | None
+_SCALAR = (int, str, bytes, float, NoneType)
 _MEMBER = "IN (SELECT value FROM json_each(?))"
+
+Narrowed = tuple[str, Callable[[Row], Row]]
+"""A statement that names only some columns, and what picks those from a row."""
 
 
 @cache
@@ -54,23 +59,39 @@ def _to_sqlite(sql: str) -> str:
     return sql.format(in_ints=_MEMBER, in_texts=_MEMBER, locked="", claim_join="", claimed="")
 
 
-@lru_cache(1024)
+@cache
 def _insert(table: Table, verb: str) -> str:
     marks = ", ".join("?" * len(table.columns))
     return f"{verb} INTO {table.name} ({', '.join(table.columns)}) VALUES ({marks})"
 
 
-@lru_cache(1024)
+@cache
 def _update(table: Table) -> str:
     terms = [f"{column} = ?{n}" for n, column in enumerate(table.columns, 1)]
     sets, key = ", ".join(terms[table.fixed :]), " AND ".join(terms[: table.key])
     return f"UPDATE {table.name} SET {sets} WHERE {key}"
 
 
+@cache
+def _narrow_insert(table: Table, used: bytes) -> Narrowed:
+    pick = itemgetter(*compress(count(), used)) if not all(used) else tuple
+    return _insert(Table(table.name, pick(table.columns)), "INSERT"), pick
+
+
 @lru_cache(1024)
-def _narrowed(table: Table, differs: tuple[bool, ...]) -> tuple[Table, Callable[[Row], Row]]:
-    pick = itemgetter(0, *compress(range(len(differs)), differs))
-    return Table(table.name, pick(table.columns)), pick
+def _narrow_update(table: Table, differs: bytes) -> Narrowed:
+    pick = itemgetter(0, *compress(count(), differs))
+    return _update(Table(table.name, pick(table.columns))), pick
+
+
+@cache
+def _last_id(table: Table) -> str:
+    counter = f"SELECT seq FROM sqlite_sequence WHERE name = '{table.name}'"
+    return f"SELECT max(coalesce(({counter}), 0), coalesce(max(id), 0)) FROM {table.name}"
+
+
+def _bound(value: Any) -> Any:
+    return value if isinstance(value, _SCALAR) else json.encode(list(value)).decode()
 
 
 def _configured(files: StoreFiles) -> sqlite3.Connection:
@@ -100,7 +121,7 @@ class SqliteDriver(Driver):
         self.presence = MemoryPresence()
         self._version = -1
         self._timeout, self._closed = timeout, False
-        self._writing = self._has_stamped = False
+        self._writing = self._has_stamped = self._announces = False
         if path != MEMORY:
             self._files = StoreFiles(self.name, create=create)
             self.presence = FilePresence(f"{self.name}-nodes")
@@ -200,7 +221,7 @@ class SqliteDriver(Driver):
     def begin(self, *, write: bool) -> None:
         self._check_files()
         self.rows("BEGIN IMMEDIATE" if write else "BEGIN")
-        self._writing = write
+        self._writing, self._announces = write, False
         if self._files is not None:
             migrations.require_current(self.rows("PRAGMA user_version")[0][0], self.name)
             self._files.hold_log()
@@ -224,7 +245,8 @@ class SqliteDriver(Driver):
         except sqlite3.Error as error:
             raise self._explain(error) from error
         self.rows("COMMIT")
-        files.touch_log()
+        if self._announces:
+            files.touch_log()
         # Until its first checkpoint, the file cannot be told from a copy made while it was closed.
         if (stamped and not self._has_stamped) or files.log_size() > LOG_LIMIT:
             self._checkpoint(files)
@@ -250,8 +272,7 @@ class SqliteDriver(Driver):
                 self._connection.rollback()
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        bound = [v if isinstance(v, _SCALAR) else json.encode(list(v)).decode() for v in parameters]
-        deadline = None
+        bound, deadline = tuple(map(_bound, parameters)), None
         while True:
             try:
                 return self._connection.execute(_to_sqlite(sql), bound).fetchall()
@@ -262,31 +283,32 @@ class SqliteDriver(Driver):
             # SQLite's own handler backs off to 100 ms, and so starves behind a busy engine.
             Event().wait(_BUSY_PAUSE)
 
-    def _each(self, sql: str, rows: Sequence[Row]) -> None:
-        if rows:
-            try:
-                self._connection.executemany(sql, rows)
-            except sqlite3.Error as error:
-                raise self._explain(error) from error
+    def _each(self, sql: str, rows: Iterable[Row]) -> None:
+        try:
+            self._connection.executemany(sql, rows)
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
 
     def insert(self, table: Table, rows: Sequence[Row]) -> None:
-        # Binding None is several times as slow as binding a value, so empty columns are left out.
-        columns = list(zip(*rows, strict=True))
-        used = [column[0] is not None or column.count(None) < len(rows) for column in columns]
-        narrow = Table(table.name, tuple(compress(table.columns, used)))
-        self._each(_insert(narrow, "INSERT"), list(zip(*compress(columns, used), strict=True)))
+        """Only the columns that have a value, since binding None is several times as slow."""
+        groups: dict[bytes, list[Row]] = defaultdict(list)
+        for row in rows:
+            groups[bytes(map(is_not, row, repeat(None)))].append(row)
+        for used, alike in groups.items():
+            sql, pick = _narrow_insert(table, used)
+            self._each(sql, map(pick, alike))
 
     def update(self, table: Table, rows: Sequence[Row]) -> None:
         self._each(_update(table), rows)
 
     def update_changed(self, table: Table, changes: Sequence[tuple[Row | None, Row]]) -> None:
         """Only the columns that differ, since SQLite rewrites the index of each that is set."""
-        groups: dict[tuple[bool, ...], list[Row]] = {}
+        groups: dict[bytes | None, list[Row]] = defaultdict(list)
         for stored, row in changes:
-            groups.setdefault(() if stored is None else tuple(map(ne, stored, row)), []).append(row)
-        for differs, rows in groups.items():
-            narrow, pick = _narrowed(table, differs) if differs else (table, tuple)
-            self.update(narrow, list(map(pick, rows)))
+            groups[stored and bytes(map(ne, stored, row))].append(row)
+        for differs, alike in groups.items():
+            sql, pick = _narrow_update(table, differs) if differs else (_update(table), tuple)
+            self._each(sql, map(pick, alike))
 
     def upsert(self, table: Table, rows: Sequence[Row]) -> None:
         self._each(_insert(table, "REPLACE"), rows)
@@ -296,8 +318,8 @@ class SqliteDriver(Driver):
         return range(first, first + count)
 
     def last_id(self, table: Table) -> int:
-        rows = self.rows("SELECT seq FROM sqlite_sequence WHERE name = ?", (table.name,))
-        return int(rows[0][0]) if rows else 0
+        """The counter of a busy table is written only when its highest row is deleted."""
+        return int(self.rows(_last_id(table))[0][0])
 
     def set_last_id(self, table: Table, last: int) -> None:
         self.rows("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
@@ -321,7 +343,8 @@ class SqliteDriver(Driver):
         return None if self._files is None else (self.name, f"{self.name}-wal")
 
     def announce(self) -> None:
-        """Other processes watch the log, or poll `changed`, which costs next to nothing."""
+        """A daemon at rest watches the log. Other processes poll `changed`."""
+        self._announces = True
 
     def listen(self, wake: Callable[[], None]) -> None:
         """SQLite gives no hints."""

@@ -24,8 +24,8 @@ from typing import BinaryIO
 from makegood.errors import StoreError, StoreReplacedError, StoreUnavailableError
 from makegood.host import locks
 
-# The stamp is a spare row of SQLite's table of counters. That is outside the store's format, is
-# left behind by `store copy`, and lies on a page that most commits write anyway.
+# The stamp is a spare row of SQLite's table of counters. That is outside the store's format, and
+# is left behind by `store copy`.
 _READ_STAMP = "SELECT substr(name, -16) FROM sqlite_sequence WHERE name GLOB 'makegood-stamp *'"
 _ADD_STAMP = "INSERT INTO sqlite_sequence (name, seq) VALUES (?, 0)"
 _CHANGE_STAMP = "UPDATE sqlite_sequence SET name = ? WHERE name GLOB 'makegood-stamp *'"
@@ -46,10 +46,13 @@ class StoreFiles:
         self._uri = Path(path).as_uri()
         self._inode = _prepare_file(Path(path), create=create)
         self._log: BinaryIO | None = None
+        self._log_inode = 0
         self._checked: tuple[int, int] | None = None
         """The file's size and time of change when it was last found to belong to the log."""
         self._stamp: str | None = None
         """The file's stamp at that time."""
+        self._outdated_stamp: str | None = None
+        """A stamp that the log is known to have replaced."""
 
     def connect(self, options: str = "mode=rw") -> sqlite3.Connection:
         """A connection that has read nothing yet, and so has not touched the log."""
@@ -63,6 +66,7 @@ class StoreFiles:
         if self._log is None:
             self._log = self._open_log()
             if self._log is not None:
+                self._log_inode = os.fstat(self._log.fileno()).st_ino
                 locks.lock_shared(self._log.fileno())
                 self.check()
 
@@ -85,13 +89,14 @@ class StoreFiles:
             raise self._replaced()
         if self._log is None:
             return False
-        if not _is_named(self._log, self._log_path):
+        log_found = _stat(self._log_path)
+        if log_found is None or log_found.st_ino != self._log_inode:
             raise self._replaced()
         before, now = self._checked, (found.st_size, found.st_ctime_ns)
         if now != before and self._is_foreign(self._log):
             raise self._replaced()
         self._checked = now
-        return before not in (None, now) and not self.log_size()
+        return before not in (None, now) and not log_found.st_size
 
     def _replaced(self) -> StoreReplacedError:
         return StoreReplacedError(
@@ -100,8 +105,10 @@ class StoreFiles:
 
     def stamp(self, connection: sqlite3.Connection) -> bool:
         """Renew the stamp, if the file has it: the commit that follows may then begin a new log."""
-        old = _stamp_in(connection)
-        if old != self._stamp:
+        if self._stamp == self._outdated_stamp:
+            return False
+        if (old := _stamp_in(connection)) != self._stamp:
+            self._outdated_stamp = self._stamp
             return False
         text = f"makegood-stamp {old} {os.urandom(8).hex()}"
         connection.execute(_ADD_STAMP if old == _NO_STAMP else _CHANGE_STAMP, (text,))
@@ -163,7 +170,7 @@ class StoreFiles:
                 reader.close()
             if self._log is not None:
                 self._log.close()
-            self._log = self._checked = None
+            self._log = self._checked = self._outdated_stamp = None
 
     def _open_log(self) -> BinaryIO | None:
         try:

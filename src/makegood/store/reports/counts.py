@@ -11,7 +11,7 @@ from typing import Any
 
 from makegood.model.ledger import CLOSED, Entry
 from makegood.store.driver import Driver
-from makegood.store.entries import COLUMNS, IS_OWN, entry_of
+from makegood.store.entries import COLUMNS, IS_FINAL_RANGE, IS_OWN, entry_of
 from makegood.timing.instants import Instant
 
 NOTABLE = (
@@ -91,8 +91,8 @@ def crossing(
     """The final own ranges that lie partly in the span and partly outside it."""
     rows = driver.rows(
         f"SELECT {COLUMNS} FROM entries e WHERE e.id IN (SELECT id FROM entries "
-        "WHERE schedule_id {in_ints} AND count > 1 AND slot >= ? AND first_slot <= ? "
-        f"AND (first_slot < ? OR slot > ?)) AND e.stage = 0 AND {IS_OWN}",
+        f"WHERE schedule_id {{in_ints}} AND {IS_FINAL_RANGE} AND slot >= ? AND first_slot <= ? "
+        f"AND (first_slot < ? OR slot > ?)) AND {IS_OWN}",
         (schedule_ids, first, last, first, last),
     )
     return list(map(entry_of, rows))

@@ -11,6 +11,7 @@ from msgspec import DecodeError, Struct, json
 from makegood.model.job import AT_ONCE
 from makegood.model.spec import DEFAULT_SCHEDULE, JobSpec
 from makegood.store.driver import Driver
+from makegood.store.entries import IS_RUNNING
 from makegood.store.jobs import DAMAGED, REMOVED, TROUBLED
 from makegood.timing.instants import Instant
 
@@ -137,7 +138,7 @@ def totals(driver: Driver, now: Instant, most: int) -> Totals:
     marked = "SELECT count(*) FROM schedules WHERE marks > 0 AND (marks & ?) = ?"
     [(total, removed, *others)] = driver.rows(
         f"SELECT (SELECT count(*) FROM schedules), ({marked}), "
-        "(SELECT count(*) FROM entries WHERE outcome = 'running'), "
+        f"(SELECT count(*) FROM entries e WHERE {IS_RUNNING}), "
         "(SELECT count(*) FROM (SELECT 1 FROM schedules WHERE queue IS NOT NULL LIMIT ?) q), "
         "(SELECT count(*) FROM (SELECT 1 FROM schedules WHERE wake_at > ? AND wake_at <= ? "
         f"LIMIT ?) d), ({marked})",
@@ -166,12 +167,12 @@ def removed_owing(driver: Driver, limit: int) -> list[int]:
 def with_work_due(driver: Driver, now: Instant, limit: int) -> list[int]:
     """Some of the jobs that are due, some that were just changed, and some that are under way."""
     waking = "SELECT job_id FROM schedules WHERE wake_at >= ? AND wake_at <= ? ORDER BY wake_at"
-    running = "SELECT s.job_id FROM entries e JOIN schedules s ON s.id = e.schedule_id WHERE"
+    running = "SELECT (SELECT job_id FROM schedules WHERE id = e.schedule_id) FROM entries e"
     return [
         *driver.column(waking + " LIMIT ?", (AT_ONCE + 1, now, limit)),
         *driver.column(waking + " LIMIT ?", (AT_ONCE, AT_ONCE, limit)),
         *driver.column("SELECT job_id FROM schedules WHERE queue IS NOT NULL LIMIT ?", (limit,)),
-        *driver.column(running + " e.outcome = 'running' LIMIT ?", (limit,)),
+        *driver.column(f"{running} WHERE {IS_RUNNING} LIMIT ?", (limit,)),
     ]
 
 

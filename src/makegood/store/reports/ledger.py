@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from makegood.model.ledger import Entry
 from makegood.store.driver import Driver
-from makegood.store.entries import COLUMNS, IS_OWN, entry_of
+from makegood.store.entries import COLUMNS, IS_FINAL_RANGE, IS_OWN, entry_of
 from makegood.timing.instants import Instant
 
 Key = tuple[Instant, int]
@@ -19,7 +19,11 @@ Key = tuple[Instant, int]
 
 _NEWEST_FIRST = "ORDER BY e.slot DESC, e.id + 0 DESC"
 _PAGE = 10_000
-_RANGES = "SELECT id FROM entries WHERE count > 1 AND slot >= ? AND first_slot <= ?"
+_RANGES = (
+    f"SELECT id FROM (SELECT id, schedule_id, slot, first_slot FROM entries WHERE {IS_FINAL_RANGE} "
+    "UNION ALL SELECT id, schedule_id, slot + 0, first_slot FROM entries "
+    "WHERE stage > 0 AND count + 0 > 1) ranges WHERE slot >= ? AND first_slot <= ?"
+)
 _WHILE_REMOVED = "(e.count + 0 > 1 AND coalesce(e.reason, '') = 'removed')"
 
 

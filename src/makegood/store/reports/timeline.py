@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from makegood.model.ledger import CLOSED, Entry
 from makegood.store.driver import Driver, Row
-from makegood.store.entries import COLUMNS, entry_of
+from makegood.store.entries import COLUMNS, IS_FINAL_RANGE, entry_of
 from makegood.store.reports.counts import FACTS, NOTABLE
 from makegood.timing.instants import Duration, Instant
 
@@ -106,8 +106,8 @@ def across_columns(
     """The final ranges that reach into the span and that `by_column` leaves out."""
     rows = driver.rows(
         f"SELECT {COLUMNS} FROM entries e WHERE e.id IN (SELECT id FROM entries "
-        "WHERE schedule_id {in_ints} AND count > 1 AND slot >= ? AND first_slot < ? "
-        f"AND (slot >= ? OR {_CROSSES})) AND e.stage = 0 AND e.void = 0",
+        f"WHERE schedule_id {{in_ints}} AND {IS_FINAL_RANGE} AND slot >= ? AND first_slot < ? "
+        f"AND (slot >= ? OR {_CROSSES})) AND e.void = 0",
         (schedule_ids, start, end, end, start, column),
     )
     return list(map(entry_of, rows))

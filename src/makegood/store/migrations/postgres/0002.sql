@@ -7,6 +7,13 @@ ALTER TABLE entries ADD COLUMN kept_until bigint;
 CREATE INDEX entries_kept ON entries (kept_until, schedule_id) WHERE kept_until IS NOT NULL;
 CREATE INDEX entries_needing_a_person ON entries (schedule_id, required, slot) WHERE follow_up = 'needed';
 
+DROP INDEX entries_open, entries_running, entries_ranges;
+-- It is small, so what is running, and the ranges that wait, are found by reading all of it.
+CREATE INDEX entries_open ON entries (schedule_id, stage, outcome, count) WHERE stage > 0;
+CREATE INDEX entries_holding_a_lock ON entries (lock) WHERE outcome = 'running' AND lock IS NOT NULL;
+-- Only final ranges, since one that is being worked off changes with every run.
+CREATE INDEX entries_ranges ON entries (schedule_id, slot, first_slot) WHERE count > 1 AND stage < 1;
+
 -- History lists the range of a removed job under its first slot.
 CREATE INDEX entries_while_removed ON entries (first_slot) WHERE reason = 'removed';
 
