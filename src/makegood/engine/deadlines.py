@@ -1,6 +1,6 @@
 """When an engine must step next, and which jobs it leaves alone until then."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 
 from makegood.engine.step import Step
 from makegood.model.attempt import Reading
@@ -62,8 +62,9 @@ class SetAside:
         self._until: dict[int, Duration] = {}
         self._suspects: list[int] = []
 
-    def is_loadable(self, job_id: int) -> bool:
-        return job_id not in self._until
+    @property
+    def job_ids(self) -> Set[int]:
+        return self._until.keys()
 
     def add(self, job_id: int, until: Duration) -> None:
         self.clear_suspect(job_id)

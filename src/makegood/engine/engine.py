@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from makegood.engine import clock_sync, event_log, nodes
 from makegood.engine.deadlines import Deadlines, SetAside
-from makegood.engine.in_flight import InFlight
+from makegood.engine.in_flight import InFlight, PendingWrites
 from makegood.engine.nodes import PEER_CHECK, NodeState
 from makegood.engine.outages import OutageTracker
 from makegood.engine.output_limit import OutputLimit
@@ -124,11 +124,10 @@ class Engine:
     def finished(self) -> bool:
         """Whether it has done what its scope is for, or a drain or a stop has come to its end."""
         if self._stopping:
-            writes = self._in_flight.pending(self._set_aside.is_loadable)
             stop_at = self._stop_at
             overdue = stop_at is not None and self.stepped_at >= stop_at + STOP_GIVE_UP_AFTER
             # A drain must not wait for ever to write to a file that is gone.
-            unwritten = writes.results and not (self._store_replaced and self.store_error)
+            unwritten = self._writable().results and not (self._store_replaced and self.store_error)
             return overdue or not (self.running or unwritten or self._mode == "enter")
         return self.is_done and not self.running
 
@@ -137,8 +136,11 @@ class Engine:
         """Whether it has done what its scope is for. Threads that timed out may be left."""
         if not self._scope.is_finished(self._deadlines.next_work, self._in_flight):
             return False
-        writes = self._in_flight.pending(self._set_aside.is_loadable)
-        return not writes.job_ids() and self._set_aside.suspect is None
+        return not self._writable().job_ids() and self._set_aside.suspect is None
+
+    def _writable(self) -> PendingWrites:
+        """The reports that the store lacks, less those about jobs that are set aside."""
+        return self._in_flight.pending().without(self._set_aside.job_ids)
 
     # What its driver may tell it
 
@@ -273,7 +275,7 @@ class Engine:
             self._in_flight.rechecks.invalidate()
         if self._mode == "enter" or self._deadlines.is_due(reading):
             return True
-        if self._in_flight.pending(self._set_aside.is_loadable).job_ids():
+        if self._writable().job_ids():
             return True
         if self.peers and self.store.presence.has_lost(self.peers):
             self._state = replace(self._state, others_wrote=True, peers_at=0)
@@ -311,9 +313,11 @@ class Engine:
                 self._output_limit.run(self.store, self.settings.keep_output)
 
     def _request(self) -> StepRequest:
-        suspect = self._set_aside.suspect
-        wanted = self._set_aside.is_loadable if suspect is None else suspect.__eq__
-        writes, next_work = self._in_flight.pending(wanted), self._deadlines.next_work
+        suspect, next_work = self._set_aside.suspect, self._deadlines.next_work
+        if suspect is None:
+            writes = self._writable()
+        else:
+            writes = self._in_flight.pending().about(suspect.__eq__)
         return StepRequest(self._mode, writes, next_work, suspect, self.settings, self._host.user())
 
     def _begin(self, tx: Transaction) -> StepContext:
@@ -358,7 +362,8 @@ class Engine:
             step.context.events.append(Notice(logging.ERROR, "damaged", step.damaged[job_id]))
             if job_id in reported:
                 self._set_aside.add(job_id, ctx.reading.awake + SET_ASIDE)
-        self._in_flight.reap(step.orphans)
+        if step.orphans:
+            self._in_flight.reap(step.orphans)
         if step.own_entries is not None:
             self._in_flight.reconcile(step.own_entries, ctx.reading)
 
@@ -389,7 +394,7 @@ class Engine:
             launch = launch_of(each.job, each.schedule, each.entry, ctx.meta.store_id)
             gates = not is_expired(each.schedule, each.entry, ctx)
             in_flight.ask(each, launch, ctx.reading, gates=gates)
-        for entry in (entry for job in step.jobs for s in job.schedules for entry in s.open):
+        for entry in step.running:
             if entry.detail.cancel is not None and entry.owner == self.node.id:
                 in_flight.end(entry.id, "cancelled", entry.detail.cancel, ctx.reading)
 

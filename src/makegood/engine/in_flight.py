@@ -5,7 +5,7 @@ is kept until a transaction that holds it has committed, so a store outage loses
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from makegood.policy.admission import STARVED_AFTER, Capacity, Claimant, lock_to
 from makegood.policy.readiness import Candidate
 from makegood.runners.callee import timed_out
 from makegood.runners.protocol import Runner
-from makegood.timing.instants import MILLISECOND, SECOND, Duration, Instant
+from makegood.timing.instants import MILLISECOND, SECOND, Duration, Instant, earliest
 
 KILL_AFTER = 10 * SECOND
 """From TERM to KILL."""
@@ -81,9 +81,10 @@ class PendingWrites(Struct):
     """The jobs whose next checks only this process knows of, and the store should."""
 
     def job_ids(self) -> set[int]:
-        ids = {finished.job_id for finished in self.results}
-        ids.update(job_id for job_id, _ in (*self.checks, *self.progress.values()))
-        return ids | self.rechecks
+        ids = self.rechecks | {finished.job_id for finished in self.results}
+        for job_id, _ in (*self.checks, *self.progress.values()):
+            ids.add(job_id)
+        return ids
 
     def about(self, wanted: Callable[[int], bool]) -> "PendingWrites":
         return PendingWrites(
@@ -92,6 +93,12 @@ class PendingWrites(Struct):
             {key: pair for key, pair in self.progress.items() if wanted(pair[0])},
             set(filter(wanted, self.rechecks)),
         )
+
+    def without(self, job_ids: Set[int]) -> "PendingWrites":
+        if not job_ids:
+            return self
+        left = self.job_ids() - job_ids
+        return self.about(left.__contains__) if left else PendingWrites()
 
 
 def _as_ended(result: Result, launch: Launch | None, ending: Ending, reason: str) -> Result:
@@ -143,28 +150,47 @@ class InFlight:
         """Whether the runner has anything left to report, but for the ends of lingering threads."""
         return self.running > self.lingering or bool(self._held or self._asking or self._orphans)
 
-    def owners(self) -> set[str]:
-        """The node ids of the running attempts. A node's id changes when it loses its lease."""
-        return {attempt.owner for attempt in self._attempts.values()}
+    def owners(self) -> dict[int, str]:
+        """The node id of each running attempt. A node's id changes when it loses its lease."""
+        return {entry_id: attempt.owner for entry_id, attempt in self._attempts.items()}
 
-    def pending(self, wanted: Callable[[int], bool] = lambda job_id: True) -> PendingWrites:
-        return replace(self._pending, rechecks=self.rechecks.stale_jobs()).about(wanted)
+    def pending(self) -> PendingWrites:
+        pending = self._pending
+        return PendingWrites(
+            [*pending.results], [*pending.checks], {**pending.progress}, self.rechecks.stale_jobs()
+        )
 
     def capacity(self, settings: Settings, reading: Reading) -> Capacity:
-        held = [c for c in self._with_workers() if reading.awake < c.began + WORKER_HELD]
-        catch_ups = [attempt.stalled for attempt in self._attempts.values() if attempt.catch_up]
-        catching_up = len(catch_ups) + sum(check.catching_up for check in held)
-        return Capacity.of(settings, self.running + len(held), catching_up, sum(catch_ups))
+        busy, catching_up, stalled = self.running, 0, 0
+        for attempt in self._attempts.values():
+            if attempt.catch_up:
+                catching_up, stalled = catching_up + 1, stalled + attempt.stalled
+        for check in self._with_workers(reading):
+            busy, catching_up = busy + 1, catching_up + check.catching_up
+        return Capacity.of(settings, busy, catching_up, stalled)
 
-    def _with_workers(self) -> list[_Check]:
-        return [check for key, check in self._asking.items() if key not in self.rechecks.kept]
+    def _with_workers(self, reading: Reading) -> Iterator[_Check]:
+        """The checks for which a worker is kept."""
+        for key, check in self._asking.items():
+            if reading.awake < check.began + WORKER_HELD and key not in self.rechecks.kept:
+                yield check
 
     def claimant(self, owner: str, user: str, writes: PendingWrites, now: Instant) -> Claimant:
-        passed = {key for key, at in self._passed_until.items() if 0 < at - now <= PASS_VALID_FOR}
-        passed.update(check.entry_id for _, check in writes.checks if check.answer == "go")
+        passed = self._passes(writes.checks, now)
         turns, to_keep = self.rechecks.turns(now), self.rechecks.choose(writes.checks)
         reserved, moved_at = self.reserved(), self._last_move
         return Claimant(owner, user, self._asking, passed, reserved, moved_at, turns, to_keep)
+
+    def _passes(
+        self, checks: Iterable[tuple[int, CheckResult]], now: Instant
+    ) -> dict[int, Instant]:
+        """Until when each entry may start without its checks, given these new answers."""
+        until = now + PASS_VALID_FOR
+        passes = {key: at for key, at in self._passed_until.items() if now < at <= until}
+        for _, check in checks:
+            if check.answer == "go":
+                passes[check.entry_id] = until
+        return passes
 
     def reserved(self) -> dict[str, dict[int, int]]:
         locks: dict[str, dict[int, int]] = {}
@@ -180,18 +206,18 @@ class InFlight:
         return any(self._attempts[key].ending == ("interrupted", reason) for key in self._deadlines)
 
     def next_deadline(self) -> Duration | None:
-        if self._output.has_much(self._unsaved()):
+        if self._output and self._output.has_much(self._unsaved()):
             return 0
         return min(self._deadlines.values(), default=None)
 
     def next_release(self, reading: Reading) -> Duration | None:
         """When a slow check next gives up the worker that is kept for it."""
-        ends = (check.began + WORKER_HELD for check in self._with_workers())
-        return min((at for at in ends if at > reading.awake), default=None)
+        return earliest(*[check.began + WORKER_HELD for check in self._with_workers(reading)])
 
     def next_recheck(self, reading: Reading) -> Duration | None:
-        turns = (each.ask_at - reading.wall for each in self._idle_rechecks())
-        return min((reading.awake + left for left in turns), default=None)
+        if not (idle := self._idle_rechecks()):
+            return None
+        return reading.awake + min(each.ask_at for each in idle) - reading.wall
 
     def _idle_rechecks(self) -> list[Unmet]:
         if not self.rechecks.kept:
@@ -227,7 +253,8 @@ class InFlight:
         if self._attempts and reading.awake >= self._progress_at:
             self._progress_at = reading.awake + PROGRESS_EVERY
             self._collect_progress(reading)
-        self._collect_output(reading)
+        if self._output:
+            self._collect_output(reading)
 
     def _finish(self, result: Result, reading: Reading) -> None:
         orphan = self._orphans.get(result.entry_id)
@@ -313,16 +340,13 @@ class InFlight:
 
     # After a transaction
 
-    def forget(self, job_ids: Container[int], now: Instant) -> None:
+    def forget(self, job_ids: Set[int], now: Instant) -> None:
         """Drop the reports about these jobs, which have been written."""
-        until = now + PASS_VALID_FOR
-        passed = {key: at for key, at in self._passed_until.items() if now < at <= until}
-        for job_id, check in self._pending.checks:
-            if job_id in job_ids and check.answer == "go":
-                passed[check.entry_id] = until
-        self._passed_until = passed
-        self._reserved = {key: job for key, job in self._reserved.items() if key in self._asking}
-        self._pending = self._pending.about(lambda job_id: job_id not in job_ids)
+        pending = self._pending
+        if pending.checks or self._passed_until or self._reserved:
+            self._passed_until = self._passes(pending.about(job_ids.__contains__).checks, now)
+            self._reserved = {k: job for k, job in self._reserved.items() if k in self._asking}
+        self._pending = pending.without(job_ids)
 
     def take_back(self, started: Iterable[Candidate], writes: PendingWrites, at: Reading) -> None:
         """Have starts undone that a transaction may have recorded, and that were never launched."""

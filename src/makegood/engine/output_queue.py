@@ -67,6 +67,9 @@ class OutputQueue:
     def __init__(self) -> None:
         self._attempts: dict[Key, _Unwritten] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._attempts)
+
     def __contains__(self, key: Key) -> bool:
         return key in self._attempts
 

@@ -1,6 +1,7 @@
 """Writing back the jobs that a transaction has changed, with the messages that follow from that."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from makegood.engine import pipelines
 from makegood.model.alert import Alert, AlertLine, Message
@@ -13,6 +14,7 @@ from makegood.policy.alerts import rules as alert_rules
 from makegood.policy.alerts.rules import Raised
 from makegood.store.store import Transaction
 
+_CLOSED = attrgetter("closed")
 MAX_RECEIVERS = 100
 """Where every job has a URL of its own, they belong to customers, who cannot mend the store."""
 
@@ -22,7 +24,7 @@ def save(tx: Transaction, jobs: Sequence[Job], ctx: TimeContext) -> None:
     raised: list[tuple[Job, Schedule, Raised]] = []
     outages = tx.nodes.outages
     for job in jobs:
-        if changed := [schedule for schedule in job.schedules if schedule.closed]:
+        if changed := list(filter(_CLOSED, job.schedules)):
             closing += changed
             _conclude(tx, job, changed, ctx)
         for schedule in job.schedules:

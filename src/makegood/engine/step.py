@@ -74,6 +74,8 @@ class Step:
         self._spans: dict[str, list[tuple[Span, ...]]] = {}
         """The timings, as loaded, of those that other jobs need."""
         self.jobs: list[Job] = []
+        self.running: list[Entry] = []
+        """Those of their entries that were running when they were loaded."""
         self.damaged: dict[int, str] = {}
         self.admitted = Admission()
         self.more = False
@@ -144,7 +146,8 @@ class Step:
         ended = {(f.result.entry_id, f.result.attempt) for f in self.request.writes.results}
         self.orphans = [each for each in orphans if (each.entry_id, each.attempt) not in ended]
         if owners := self._in_flight.owners():
-            self.own_entries = {entry.id: entry for _, entry in tx.entries.running(owners)}
+            stored = tx.entries.running_among(owners)
+            self.own_entries = {each.id: each for each in stored if each.owner == owners[each.id]}
 
     def _claim(self, tx: Transaction, mode: Mode, capacity: Capacity) -> list[int]:
         """Lock the jobs that have reports, that wait for a worker, and that are due.
@@ -206,9 +209,11 @@ class Step:
             pipelines.take_wake_ups(tx, self.jobs, self._woken)
             self._spans = _spans_of_needed(self.jobs)
         # No slot may be skipped for overlap with a run whose owner has only just died.
-        entries = (entry for job in self.jobs for s in job.schedules for entry in s.open)
-        owners = {entry.owner for entry in entries if entry.outcome == "running" and entry.owner}
-        if dead := tx.nodes.lapsed(owners - {context.state.node.id} - context.ctx.dead):
+        self.running = [
+            e for job in self.jobs for s in job.schedules for e in s.open if e.outcome == "running"
+        ]
+        owners = {entry.owner or "" for entry in self.running} - {"", context.state.node.id}
+        if owners and (dead := tx.nodes.lapsed(owners - context.ctx.dead)):
             context.ctx = replace(context.ctx, dead=context.ctx.dead | dead)
             context.state = replace(context.state, others_wrote=True)
         context.ctx = with_outages(tx, context.ctx, self.jobs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, Literal
 
 from msgspec import DecodeError, json
@@ -21,7 +22,7 @@ IS_OWN = "e.void = 0 AND (e.trigger = 'schedule' OR e.trigger = 'catchup')"
 
 IS_RUNNING = "e.stage > 0 AND e.outcome = 'running'"
 IS_FINAL_RANGE = "count > 1 AND stage < 1"
-"""They repeat the conditions of `entries_open` and `entries_ranges`, or SQLite would use neither."""
+"""They repeat the conditions of `entries_open` and `entries_ranges`, to admit those indexes."""
 IS_NEEDED = "e.follow_up = 'needed' AND e.void = 0"
 IS_BLOCKED = "e.follow_up = 'blocked' AND e.void = 0"
 _HAS_FOLLOW_UP = {"needed": IS_NEEDED, "blocked": IS_BLOCKED}
@@ -29,7 +30,7 @@ _TILES = (
     "e.outcome = 'succeeded' AND e.void = 0 AND (e.trigger = 'schedule' OR e.trigger = 'catchup' "
     "OR (e.repair = 1 AND (e.since IS NULL OR e.since < e.slot)))"
 )
-_VOID = ENTRIES.columns.index("void")
+_ID = itemgetter(0)
 _SELECT = f"SELECT {COLUMNS} FROM entries e "
 _WITH_JOB = "SELECT s.job_id, e.id FROM entries e JOIN schedules s ON s.id = e.schedule_id"
 _decode = json.Decoder(Detail).decode
@@ -68,7 +69,7 @@ class Entries:
         """The rows of the open entries, of which `save` will write only what has changed."""
         sql = _SELECT + "WHERE e.schedule_id {in_ints} AND e.stage > 0 AND e.stage = 1"
         rows = self._driver.rows(sql, (schedule_ids,))
-        self._stored.update({row[0]: row for row in rows})
+        self._stored.update(zip(map(_ID, rows), rows, strict=True))
         return rows
 
     def open_of(self, schedule_ids: Collection[int]) -> list[Entry]:
@@ -94,6 +95,9 @@ class Entries:
             (owners,),
         )
         return [(row[0], entry_of(row[1:])) for row in rows]
+
+    def running_among(self, ids: Collection[int]) -> list[Entry]:
+        return self.select("WHERE e.id {in_ints} AND e.outcome = 'running'", (ids,))
 
     def release_lock(self, entry_id: int, owner: str) -> None:
         """For an attempt that has ended, while its end cannot be recorded."""
@@ -290,31 +294,38 @@ class Entries:
         """Write what differs, and give new entries their ids. Returns the schedules written to."""
         driver, stored = self._driver, self._stored
         new: list[Entry] = []
+        voided: list[tuple[Row | None, Row]] = []
         changed: list[tuple[Row | None, Row]] = []
         dropped: list[int] = []
+        printed: list[tuple[Entry, int, Output]] = []
+        written: set[int] = set()
         for schedule in schedules:
             entries = schedule.closed + schedule.open
             if schedule.amended:
                 entries = list({id(e): e for e in schedule.amended + entries}.values())
             dropped += schedule.dropped
+            printed += schedule.outputs
             for entry in entries:
                 entry.schedule_id = schedule.id
                 if not entry.id:
                     new.append(entry)
                 elif (row := _row(entry)) != (before := stored.get(entry.id)):
-                    changed.append((before, row))
+                    (voided if entry.void else changed).append((before, row))
                     stored[entry.id] = row
+                else:
+                    continue
+                written.add(schedule.id)
         if dropped:
             driver.rows("DELETE FROM entries WHERE id {in_ints}", (dropped,))
-        if changed:
-            # An entry that becomes void must let go of its slot before another takes it.
-            driver.update_changed(ENTRIES, [pair for pair in changed if pair[1][_VOID]])
-            driver.update_changed(ENTRIES, [pair for pair in changed if not pair[1][_VOID]])
+        # An entry that becomes void must let go of its slot before another takes it.
+        for changes in filter(None, (voided, changed)):
+            driver.update_changed(ENTRIES, changes)
         if new:
             for entry, entry_id in zip(new, driver.new_ids(ENTRIES, len(new)), strict=True):
                 entry.id = entry_id
-                stored[entry_id] = _row(entry)
-            driver.insert(ENTRIES, [stored[entry.id] for entry in new])
-        if printed := [each for schedule in schedules for each in schedule.outputs]:
+            rows = list(map(_row, new))
+            stored.update(zip(map(_ID, rows), rows, strict=True))
+            driver.insert(ENTRIES, rows)
+        if printed:
             outputs.save(driver, ((entry.id, number, output) for entry, number, output in printed))
-        return {row[1] for _, row in changed} | {entry.schedule_id for entry in new}
+        return written

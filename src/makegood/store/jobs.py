@@ -1,5 +1,6 @@
 """Loading and saving whole jobs, a batch at a time, in a fixed number of statements."""
 
+from bisect import insort
 from collections.abc import Callable, Collection, Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
@@ -42,7 +43,7 @@ SET_ASIDE = MINUTE
 
 T = TypeVar("T")
 
-_SCHEDULE_COLUMNS = ", ".join(f"s.{column}" for column in SCHEDULES.columns[:-1])
+_SCHEDULE_COLUMNS = ", ".join(f"s.{column}" for column in SCHEDULES.columns)
 _id_of = attrgetter("id")
 _decode_spec = json.Decoder(JobSpec).decode
 _decode_state = json.Decoder(ScheduleState).decode
@@ -57,23 +58,31 @@ def definition_of(spec: JobSpec) -> str:
     return _encode(spec).decode()
 
 
-def _marks(schedule: Schedule) -> int:
-    state, trouble = schedule.state, schedule.state.trouble
-    ailing = trouble and (trouble.failures or trouble.stuck or trouble.trend or trouble.paused_at)
-    is_undone = state.open_slots or state.blocked_slots or state.unknown_need
-    return (
-        (BOOT if schedule.spec.kind == "boot" else 0)
-        | (VOIDED if state.voided or state.void_extras else 0)
-        | (TROUBLED if ailing else 0)
-        | (TROUBLED | NEEDS_A_PERSON if trouble and trouble.holding else 0)
-        | (OPEN_SLOTS if is_undone and state.removed_at is None else 0)
-        | (TO_REVIEW if state.review_from is not None else 0)
-        | (UNMET if any(entry.detail.waiting == "condition" for entry in schedule.open) else 0)
-        | (REMOVED if state.removed_at is not None else 0)
-    )
+def _marks(job: Job, schedule: Schedule) -> int:
+    state = schedule.state
+    marks = BOOT if schedule.spec.kind == "boot" else 0
+    if state.voided or state.void_extras:
+        marks |= VOIDED
+    if trouble := state.trouble:
+        if trouble.holding:
+            marks |= TROUBLED | NEEDS_A_PERSON
+        elif trouble.failures or trouble.stuck or trouble.trend or trouble.paused_at:
+            marks |= TROUBLED
+    if state.removed_at is not None:
+        marks |= REMOVED
+    elif state.open_slots or state.blocked_slots or state.unknown_need:
+        marks |= OPEN_SLOTS
+    if state.review_from is not None:
+        marks |= TO_REVIEW
+    if job.spec.wake and (not schedule.halted or schedule.resumes_at):
+        marks |= WAKES
+    for entry in schedule.open:
+        if entry.detail.waiting == "condition":
+            marks |= UNMET
+    return marks
 
 
-def _schedule_row(job: Job, schedule: Schedule) -> Row:
+def _schedule_row(job: Job, schedule: Schedule, written_at: Instant) -> Row:
     return (
         schedule.id,
         job.id,
@@ -83,11 +92,11 @@ def _schedule_row(job: Job, schedule: Schedule) -> Row:
         schedule.queue,
         schedule.queued_at,
         job.spec.lock,
-        _marks(schedule)
-        | (WAKES if job.spec.wake and (not schedule.halted or schedule.resumes_at) else 0),
+        _marks(job, schedule),
         job.spec.lock_limit,
         len(schedule.state.lingering),
         _encode(schedule.state).decode(),
+        written_at,
     )
 
 
@@ -132,8 +141,6 @@ class Jobs:
                 schedule.open.append(entry_of(entry_row))
             except DamagedJobError as error:
                 self.note_damage(row[1], row[-1], error.__cause__)
-        for job in jobs.values():
-            job.schedules.sort(key=_id_of)
         return [job for job in jobs.values() if job.id not in self.damaged]
 
     def one(self, job_id: int) -> Job:
@@ -184,39 +191,36 @@ class Jobs:
 
     def _add_schedule(self, jobs: dict[int, Job], row: Row) -> Schedule:
         own_id, job_id, name, lane, wake_at, queue, queued_at = row[:7]
-        text, source, definition = row[-4:-1]
-        job = jobs.get(job_id)
-        if job is None:
+        text, _, source, definition, _ = row[-5:]
+        state = _decode_state(text)
+        if (job := jobs.get(job_id)) is None:
             job = jobs[job_id] = Job(job_id, source, _decode_spec(definition))
             self._specs[job_id] = (source, job.spec)
-        state = _decode_state(text)
         spec = state.retired or state.effective or job.spec.schedules[0]
         if spec.name != name:
             spec = {spec.name: spec for spec in job.spec.schedules}[name]
         schedule = Schedule(own_id, spec, state, lane, wake_at, queue, queued_at)
-        job.schedules.append(schedule)
+        insort(job.schedules, schedule, key=_id_of)
         self._rows[own_id] = row[:-3]
         return schedule
 
     def save(self, jobs: Sequence[Job], now: Instant) -> None:
         """Write what differs, and give ids to what is new. Load a job anew to change it again."""
         self._save_definitions(jobs)
-        pairs = [(job, schedule) for job in jobs for schedule in job.schedules]
-        new = [pair for pair in pairs if not pair[1].id]
-        if new:
+        if new := [(job, each) for job in jobs for each in job.schedules if not each.id]:
             ids = self._driver.new_ids(SCHEDULES, len(new))
             for (_, schedule), own_id in zip(new, ids, strict=True):
                 schedule.id = own_id
-            rows = [(*_schedule_row(job, schedule), now) for job, schedule in new]
-            self._driver.insert(SCHEDULES, rows)
-        written = self._entries.save([schedule for _, schedule in pairs])
-        changed = []
-        for job, schedule in pairs:
-            stored = self._rows.get(schedule.id)
-            if stored is not None:
-                row = self._rows[schedule.id] = _schedule_row(job, schedule)
-                if schedule.id in written or row != stored:
-                    changed.append(((*stored, None), (*row, max(now, schedule.state.cursor))))
+            self._driver.insert(SCHEDULES, [_schedule_row(*pair, now) for pair in new])
+        written = self._entries.save([schedule for job in jobs for schedule in job.schedules])
+        changed: list[tuple[Row | None, Row]] = []
+        for job in jobs:
+            for schedule in job.schedules:
+                if stored := self._rows.get(schedule.id):
+                    row = _schedule_row(job, schedule, max(now, schedule.state.cursor))
+                    if row[:-1] != stored[:-1] or (schedule.id in written and row != stored):
+                        changed.append((stored, row))
+                        self._rows[schedule.id] = row
         self._driver.update_changed(SCHEDULES, changed)
 
     def _save_definitions(self, jobs: Sequence[Job]) -> None:

@@ -303,9 +303,9 @@ class SqliteDriver(Driver):
 
     def update_changed(self, table: Table, changes: Sequence[tuple[Row | None, Row]]) -> None:
         """Only the columns that differ, since SQLite rewrites the index of each that is set."""
-        groups: dict[bytes | None, list[Row]] = defaultdict(list)
+        groups: dict[bytes, list[Row]] = defaultdict(list)
         for stored, row in changes:
-            groups[stored and bytes(map(ne, stored, row))].append(row)
+            groups[b"" if stored is None else bytes(map(ne, stored, row))].append(row)
         for differs, alike in groups.items():
             sql, pick = _narrow_update(table, differs) if differs else (_update(table), tuple)
             self._each(sql, map(pick, alike))
