@@ -157,6 +157,7 @@ def main() -> None:
     _repair_streams()
     # What the parent had blocked would stay blocked here and in every job, TERM too.
     signals.unblock_all()
+    gc.set_threshold(20_000)  # Loading jobs makes many objects at once, and next to no cycles.
     try:
         root(prog_name="makegood")
     finally:

@@ -3,7 +3,8 @@
 import csv
 import sys
 from collections.abc import Sequence
-from textwrap import wrap
+from operator import attrgetter
+from textwrap import TextWrapper
 
 import click
 
@@ -121,10 +122,10 @@ def _tell(found: Report, zone: str) -> None:
     output.say(f"Slots from {output.span(found.start, found.end, zone)}")
     _table(found.schedules, _STATES)
     _table([each for each in found.schedules if each.done], _DONE, "Of those done:")
-    for each in found.schedules:
+    for each in filter(_has_details, found.schedules):
         _tell_details(each, zone)
     output.say()
-    due, owed, left = (sum(getattr(s, k) for s in found.schedules) for k in ("due", "owed", "open"))
+    due, owed, left = (sum(map(attrgetter(k), found.schedules)) for k in ("due", "owed", "open"))
     if left:
         output.say(f"Open: {left:,} of {counted(due, 'slot')}.", "red")
         output.say("`backfill --only missing` runs open slots, and `resolve` closes them by hand.")
@@ -146,9 +147,11 @@ def _table(schedules: Sequence[ScheduleReport], keys: Sequence[str], title: str 
     if not schedules:
         return
     names = ["JOB", *(printable(label(each.job, each.schedule)) for each in schedules)]
-    rows = [[key.upper().replace("_", " ") for key in keys]]
-    rows += ([f"{getattr(each, key):,}" for key in keys] for each in schedules)
-    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    columns = [
+        [key.upper().replace("_", " "), *map("{:,}".format, map(attrgetter(key), schedules))]
+        for key in keys
+    ]
+    widths, rows = [max(map(len, column)) + 2 for column in columns], zip(*columns, strict=True)
     room = _width() - sum(widths)
     sizes = list(map(output.cells_wide, names))
     margin = max((size for size in sizes if size <= room), default=0)
@@ -161,6 +164,10 @@ def _table(schedules: Sequence[ScheduleReport], keys: Sequence[str], title: str 
     click.echo("\n".join(["", *filter(None, [title]), *lines]))
 
 
+def _has_details(each: ScheduleReport) -> bool:
+    return bool(each.open or each.changes or each.sent or each.estimated)
+
+
 def _tell_details(each: ScheduleReport, zone: str) -> None:
     lines = [
         f"{part.count:,} open: {output.span(part.first_slot, part.slot, zone) or 'time unknown'}"
@@ -171,15 +178,9 @@ def _tell_details(each: ScheduleReport, zone: str) -> None:
     if earlier := len(each.changes[:-_SHOWN]):
         lines.append(f"{counted(earlier, 'earlier change')}; --format csv or json lists all")
     lines += (_told(change, zone) for change in each.changes[-_SHOWN:])
-    if lines := lines + _remarks(each):
-        output.say()
-        output.say(label(each.job, each.schedule), "bold")
-        for line in lines:
-            for part in wrap(
-                printable(line),
-                _width(),
-                initial_indent="  ",
-                subsequent_indent="    ",
-                break_on_hyphens=False,
-            ):
-                output.show(part)
+    output.say()
+    output.say(label(each.job, each.schedule), "bold")
+    wrapper = TextWrapper(_width(), "  ", "    ", break_on_hyphens=False)
+    for line in lines + _remarks(each):
+        for part in wrapper.wrap(printable(line)):
+            output.show(part)

@@ -24,7 +24,7 @@ from makegood.store.store import Transaction
 from makegood.timing.instants import Instant
 
 _CATEGORIES: tuple[Category, ...] = get_args(Category)
-_SLOT = attrgetter("slot")
+_SLOT, _IS_OWN = attrgetter("slot"), attrgetter("own")
 
 
 class SlotCount:
@@ -89,19 +89,20 @@ def count_slots(
 ) -> dict[int, SlotCount]:
     """For each schedule of the projected jobs. A job that breaks the count is noted as damaged."""
     found = {key: SlotCount(sorter, first, last) for key, sorter in slot_states(tx, jobs).items()}
-    _count_plain(tx, found, first, last)
-    _count_notable(tx, found, first, last)
+    summary = counts.summary(tx.driver, list(found), first, last)
+    for key, plain in summary.plain.items():
+        _count_plain(tx, found[key], plain)
+    _count_notable(tx, found, summary.groups, first, last)
     unlisted = [key for key, count in found.items() if _has_unlisted(count.sorter.schedule)]
     totals = counts.totals(tx.driver, unlisted)
 
     def finish(schedule: Schedule) -> None:
         count, state = found[schedule.id], schedule.state
-        unsaved = sorted((e for e in (*schedule.open, *schedule.closed) if e.own), key=_SLOT)
-        beyond_final = sum(entry.count for entry in unsaved)
+        unsaved = sorted(filter(_IS_OWN, schedule.open + schedule.closed), key=_SLOT)
         for entry in (*count.entries, *map(replace, unsaved)):
             count.add(entry)
         if schedule.id in totals:
-            balances = totals[schedule.id] + beyond_final == state.tally
+            balances = totals[schedule.id] + sum(entry.count for entry in unsaved) == state.tally
         else:
             balances = count.due == count_listed(state, first - 1, min(last, state.cursor))
         if not balances:
@@ -118,24 +119,21 @@ def _has_unlisted(schedule: Schedule) -> bool:
     return any(slots_of(span.timing) is None for span in schedule.state.spans)
 
 
-def _count_plain(
-    tx: Transaction, found: dict[int, SlotCount], first: Instant, last: Instant
-) -> None:
-    for key, plain in counts.plain(tx.driver, list(found), first, last).items():
-        count, on_time = found[key], plain
-        if backfills := count.sorter.backfills:  # A slot that is to run again is owed again.
-            rest = without([(first, last)], backfills)
-            on_time = sum(counts.plain(tx.driver, [key], *span)[key] for span in rest)
-        count.of["on_time"] += on_time
-        count.of["owed"] += plain - on_time
+def _count_plain(tx: Transaction, count: SlotCount, plain: int) -> None:
+    key, on_time = count.sorter.schedule.id, plain
+    if backfills := count.sorter.backfills:  # A slot that is to run again is owed again.
+        rest = without([(count.first, count.last)], backfills)
+        on_time = sum(counts.summary(tx.driver, [key], *span).plain[key] for span in rest)
+    count.of["on_time"] += on_time
+    count.of["owed"] += plain - on_time
 
 
 def _count_notable(
-    tx: Transaction, found: dict[int, SlotCount], first: Instant, last: Instant
+    tx: Transaction, found: dict[int, SlotCount], groups: list[Entry], first: Instant, last: Instant
 ) -> None:
     """Count the groups whose slots share a category, and fetch the entries of the others."""
     mixed = []
-    for group in counts.groups(tx.driver, list(found), first, last):
+    for group in groups:
         count = found[group.schedule_id]
         if (category := count.sorter.shared_category(group)) is None:
             mixed.append(group)

@@ -7,7 +7,7 @@ The term `e.slot + 0` keeps the database to that one.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from makegood.model.ledger import CLOSED, Entry
 from makegood.store.driver import Driver
@@ -20,40 +20,42 @@ NOTABLE = (
 )
 """Word for word the condition of the index `entries_notable`, or SQLite would not use it."""
 FACTS = "e.revision, e.outcome, e.reason, e.required, e.follow_up, e.sent"
-_WITHIN = (
-    f"FROM entries e WHERE e.schedule_id {{in_ints}} AND e.slot + 0 <= ? "
-    f"AND e.first_slot >= ? AND {NOTABLE} AND {IS_OWN}"
+_IS_WITHIN = f"e.first_slot >= ? AND {IS_OWN}"
+_ENDING = (
+    f"FROM entries e WHERE e.schedule_id {{in_ints}} AND e.slot + 0 BETWEEN ? AND ? AND {NOTABLE}"
 )
 
 
-def plain(
-    driver: Driver, schedule_ids: Collection[int], first: Instant, last: Instant
-) -> dict[int, int]:
-    """How many plain entries each schedule has: all, less the notable and the unfinished."""
-    count = "SELECT count(*) FROM entries e WHERE e.schedule_id = s.id"
-    every = f"{count} AND e.slot >= ? AND e.slot <= ?"
-    some = f"{count} AND e.slot + 0 BETWEEN ? AND ? AND"
-    rows = driver.rows(
-        f"SELECT s.id, ({every}) - ({some} {NOTABLE}) - ({some} e.stage > 0) "
-        "FROM schedules s WHERE s.id {in_ints}",
-        (*(first, last) * 3, schedule_ids),
-    )
-    return dict(rows)
-
-
-def groups(
-    driver: Driver, schedule_ids: Collection[int], first: Instant, last: Instant
-) -> list[Entry]:
+class Summary(NamedTuple):
+    plain: dict[int, int]
+    """How many plain entries each schedule has."""
+    groups: list[Entry]
     """The notable own entries that lie wholly in the span, those that say the same summed up.
 
-    A group is given as one entry from its first slot to its last, whatever else lies between.
+    A group is given as one entry from the start of the span to no earlier than its last slot.
     """
-    rows = driver.rows(
-        f"SELECT e.schedule_id, min(e.first_slot), max(e.slot), sum(e.count), {FACTS} {_WITHIN} "
+
+
+def summary(
+    driver: Driver, schedule_ids: Collection[int], first: Instant, last: Instant
+) -> Summary:
+    """The plain entries are all that end in the span, less the unfinished and the notable."""
+    count = "SELECT count(*) FROM entries e WHERE e.schedule_id = s.id"
+    every = f"{count} AND e.slot BETWEEN ? AND ?"
+    unfinished = f"{count} AND e.slot + 0 BETWEEN ? AND ? AND e.stage > 0"
+    sql = f"SELECT s.id, ({every}) - ({unfinished}) FROM schedules s WHERE s.id {{in_ints}}"
+    found = Summary(dict(driver.rows(sql, (first, last, first, last, schedule_ids))), [])
+    for entries, *row in driver.rows(
+        "SELECT count(*), e.schedule_id, max(e.slot), "
+        f"sum(e.count) FILTER (WHERE {_IS_WITHIN}), {FACTS} {_ENDING} "
         f"GROUP BY e.schedule_id, {FACTS}",
-        (schedule_ids, last, first),
-    )
-    return list(map(_sketch, rows))
+        (first, schedule_ids, first, last),
+    ):
+        group = _sketch(first, *row)
+        found.plain[group.schedule_id] -= entries
+        if group.count:
+            found.groups.append(group)
+    return found
 
 
 def members(driver: Driver, summed: Iterable[Entry], first: Instant, last: Instant) -> list[Entry]:
@@ -62,14 +64,14 @@ def members(driver: Driver, summed: Iterable[Entry], first: Instant, last: Insta
     for group in summed:
         schedules_with[_facts_of(group)].append(group.schedule_id)
     sql = (
-        f"SELECT e.schedule_id, e.first_slot, e.slot, e.count, {FACTS} {_WITHIN} "
+        f"SELECT e.first_slot, e.schedule_id, e.slot, e.count, {FACTS} {_ENDING} AND {_IS_WITHIN} "
         "AND e.revision = ? AND e.outcome = ? AND coalesce(e.reason, '') = ? "
         "AND e.required = ? AND coalesce(e.follow_up, '') = ? AND e.sent + 0 = ?"
     )
     return [
-        _sketch(row)
+        _sketch(*row)
         for facts, ids in schedules_with.items()
-        for row in driver.rows(sql, (ids, last, first, *facts))
+        for row in driver.rows(sql, (ids, first, last, first, *facts))
     ]
 
 
@@ -78,8 +80,8 @@ def _facts_of(entry: Entry) -> tuple[int, str, str, int, str, int]:
     return entry.revision, entry.outcome, reason, entry.required, follow_up, entry.sent
 
 
-def _sketch(row: tuple[Any, ...]) -> Entry:
-    schedule_id, first, last, count, revision, outcome, reason, required, follow_up, sent = row
+def _sketch(*row: Any) -> Entry:
+    first, schedule_id, last, count, revision, outcome, reason, required, follow_up, sent = row
     entry = Entry(0, schedule_id, revision, first, last, count, outcome, reason, stage=CLOSED)
     entry.required, entry.follow_up, entry.sent = required, follow_up, sent
     return entry
