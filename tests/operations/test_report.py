@@ -154,5 +154,5 @@ def test_sqlite_counts_on_indexes_and_reads_no_plain_entry(tmp_path, monkeypatch
 
     monkeypatch.setattr(SqliteDriver, "rows", explained)
     assert counts(rig) == {"open": 1}
-    assert ["COVERING INDEX entries_notable" in plan for plan in plans] == [True] * 3
+    assert ["COVERING INDEX entries_notable" in plan for plan in plans] == [True] * 2
     assert "TEMP B-TREE" not in "".join(plans)

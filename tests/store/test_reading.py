@@ -22,6 +22,8 @@ tags = ["100%"]
 
 
 def in_any_order(answer):
+    if isinstance(answer, tuple):
+        return tuple(map(in_any_order, answer))
     return sorted(map(repr, answer)) if isinstance(answer, list) else answer
 
 
