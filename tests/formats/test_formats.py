@@ -2,17 +2,23 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from operator import itemgetter
 from pathlib import Path
 
 import pytest
 from rig import Rig, at
 
+from makegood.host.system import SystemHost
 from makegood.model.spec import JobsFile, Settings
 from makegood.operations import control
 from makegood.operations.history import history, record_of
 from makegood.operations.status import status
+from makegood.store.entries import ENTRIES
+from makegood.store.jobs import JOBS, SCHEDULES
 from makegood.store.migrations import FORMAT
+from makegood.store.store import open_store
 from makegood.timing.instants import DAY
 
 
@@ -46,6 +52,14 @@ def test_it_holds_what_was_written(saved):
         assert tx.entries.output(latest.id, 1).head == b"ok \xff\n"
     states = {schedule.job: schedule.state for schedule in status(rig.session).schedules}
     assert (states["probe"], states["flaky"]) == ("paused", "paused")
+
+
+def test_the_migration_keeps_the_ids_of_deleted_rows_from_being_used_again(tmp_path):
+    path = str(shutil.copy(Path(__file__).parent / "1.sqlite", tmp_path / "jobs.db"))
+    with closing(sqlite3.connect(path)) as old, old:
+        old.execute("UPDATE sqlite_sequence SET seq = 5000")
+    with closing(open_store(path, SystemHost())) as store, store.read() as tx:
+        assert [tx.driver.last_id(table) for table in (JOBS, SCHEDULES, ENTRIES)] == [5000] * 3
 
 
 def test_it_goes_on(saved):

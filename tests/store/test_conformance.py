@@ -169,6 +169,16 @@ def test_an_id_is_never_used_again(address, opened):
     put(store, spec("c"))
     with store.read() as tx:
         assert tx.jobs.page(0, 10) == [1, 3]
+        assert tx.driver.column("SELECT id FROM schedules ORDER BY id") == [1, 3]
+
+
+def test_the_ids_of_deleted_entries_are_never_used_again(address, opened):
+    with opened(address).write() as tx:
+        ids = tx.driver.new_ids(ENTRIES, 3)
+        tx.driver.insert(ENTRIES, [entry_row(entry_id, entry_id) for entry_id in ids])
+        for entry_id in (ids[2], ids[0], ids[1]):
+            tx.driver.rows("DELETE FROM entries WHERE id = ?", (entry_id,))
+        assert list(tx.driver.new_ids(ENTRIES, 1)) == [ids[2] + 1]
 
 
 def test_what_is_due_comes_in_order_and_by_lane(address, opened):
