@@ -1,6 +1,7 @@
 """Forks, signals and exits, each in a real process."""
 
 import signal
+import sys
 
 import pytest
 from commandline import until
@@ -18,6 +19,25 @@ def test_importing_loads_next_to_nothing(apps):
             pass
         heavy = {"asyncio", "celery", "click", "jinja2", "psycopg", "rich", "starlette", "uvicorn"}
         assert not heavy & set(sys.modules), heavy & set(sys.modules)
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other hosts poll")
+def test_an_idle_application_rests_until_another_connection_writes(apps):
+    """With a rest that outlasts the test, only being told can have woken it."""
+    apps.script("""
+        import os, threading, time, makegood
+        from makegood.daemon import daemon
+        daemon.REST, steps, ended = 3600 * 10**6, [], threading.Event()
+        step = daemon.Engine.step
+        daemon.Engine.step = lambda engine: steps.append(0) or step(engine)
+        with makegood.Scheduler("jobs.db") as scheduler:
+            scheduler.on(makegood.Ended)(lambda event: ended.set())
+            while steps:
+                steps.clear()
+                time.sleep(1.2)
+            makegood.Scheduler("jobs.db").enqueue(os.getpid)
+            assert ended.wait(30)
     """)
 
 

@@ -224,8 +224,10 @@ class Daemon:
 
         The files were watched before this step looked at them, so no change falls between the two.
         """
+        if not engine.can_rest or self._problem is not None:
+            return None
         own, stores = self._hooks.watched(), engine.store.driver.changing_files()
-        if own is None or stores is None or engine.running or self._problem is not None:
+        if own is None or stores is None:
             return None
         if self._files.is_quiet((*own, *stores)) and self._power.can_wait(engine, REST):
             return engine.rest(REST)

@@ -243,10 +243,13 @@ class Engine:
                 self._lose_store(error, reading)
         return self._wait(reading, self._poll)
 
+    @property
+    def can_rest(self) -> bool:
+        """Whether it has nothing to poll for, apart from other processes' writes."""
+        return self._is_alone and not self.running and self.store_error is None
+
     def rest(self, longest: Duration) -> Duration | None:
-        """After a step, take a longer wait than `poll`. None if there is something to poll for."""
-        if not self._is_alone or self.running or self.store_error is not None:
-            return None
+        """After a step, take a longer wait than `poll`."""
         return self._wait(self.store.estimate_clocks(self._host), longest)
 
     def _enforce_stop(self, reading: Reading) -> None:

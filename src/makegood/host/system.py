@@ -38,6 +38,7 @@ def monotonic() -> float:
 class SystemHost:
     def __init__(self) -> None:
         self._boot_id, self._booted = current_boot()
+        self._sudo_user = os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER")
         self._zone = ""
         self._zone_read_at = 0.0
 
@@ -77,5 +78,5 @@ class SystemHost:
         return user_name(os.geteuid())
 
     def sudo_user(self) -> str | None:
-        name = os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER")
+        name = self._sudo_user
         return printable(name[:100]) if name and name != self.user() else None

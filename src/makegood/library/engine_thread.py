@@ -145,6 +145,10 @@ class EngineThread(Hooks):
             log.info("ready: store %s, node %s", engine.store.name, engine.node.name, extra=extra)
         self.scheduling.set()
 
+    def watched(self) -> Sequence[str]:
+        """No files of its own: the application wakes the engine when it declares a job."""
+        return ()
+
     def stepped(self, engine: Engine) -> None:
         if engine.running and engine.is_done:
             self.daemon.drain()
