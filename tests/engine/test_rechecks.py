@@ -5,6 +5,7 @@ import tomllib
 import pytest
 from rig import Rig
 
+from makegood.daemon.daemon import POLL
 from makegood.engine import rechecks
 from makegood.engine.engine import Engine
 from makegood.engine.scope import TickScope
@@ -37,6 +38,17 @@ def test_a_wait_leaves_the_schedule_and_its_entry_unwritten(rig):
     rig.advance("30m")
     assert not [s for s in statements if s.startswith(("UPDATE entries", "UPDATE schedules"))]
     assert statements.count("BEGIN IMMEDIATE") <= 30  # The node's heartbeats.
+    assert starts_soon(rig)
+
+
+def test_once_the_wait_has_begun_nothing_is_written_until_the_next_heartbeat(tmp_path):
+    rig = Rig(tmp_path, JOB, now="2027-01-01T00:00:55", start=False)
+    rig.unmet.add("power")
+    connection = rig.start(poll=POLL).store.driver._connection
+    rig.advance("6s")
+    changes = connection.total_changes
+    rig.advance("50s")
+    assert connection.total_changes == changes
     assert starts_soon(rig)
 
 

@@ -136,8 +136,8 @@ def plan_check_in(
     tx: Transaction, state: NodeState, wake_at: Instant | None, ctx: TimeContext
 ) -> NodeState:
     """Tell the others when this node next has work, so that they can see if it fails to do it."""
-    stored, new = state.node.check_in, check_ins.next_check_in(ctx.reading, wake_at)
-    if stored is None or not check_ins.must_replace(stored, new, ctx.reading):
+    new = check_ins.next_check_in(ctx.reading, wake_at)
+    if not check_ins.must_replace(state.node, new, ctx.reading):
         return state
     node = replace(state.node, seen_at=ctx.now, check_in=new)
     tx.nodes.put(node)

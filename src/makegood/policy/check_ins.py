@@ -25,10 +25,16 @@ def next_check_in(reading: Reading, wake_at: Instant | None) -> CheckIn:
     return CheckIn(reading.wall + wait, reading.awake + wait, reading.boot_id)
 
 
-def must_replace(stored: CheckIn, new: CheckIn, reading: Reading) -> bool:
-    """Whether the new time is worth a write: it is earlier, or the stored one has come."""
+def must_replace(node: Node, new: CheckIn, reading: Reading) -> bool:
+    """Whether the new time is worth a write.
+
+    It is if it is earlier, if the stored one has come, or if that was for work which is now later.
+    Left in place, such a time would call for a commit of its own.
+    """
+    if (stored := node.check_in) is None or abs(new.awake - stored.awake) < PRECISION:
+        return False
     has_come = stored.awake <= reading.awake + SECOND
-    return abs(new.awake - stored.awake) >= PRECISION and (has_come or new.awake < stored.awake)
+    return has_come or new.awake < stored.awake or stored.at < node.seen_at + HEARTBEAT
 
 
 def time_left(node: Node, reading: Reading, *, by_lease: bool) -> Duration:
