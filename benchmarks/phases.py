@@ -28,7 +28,7 @@ PHASES = {
     "The rest of the step": [(engine.Engine, "step")],
 }
 BETWEEN = "Between steps: the function's thread, and waking up"
-SPARE_INDEXES = ("running", "by_age", "in_order", "ranges", "notable")
+SPARE_INDEXES = ("by_age", "in_order", "notable")
 """The ledger's indexes that these runs keep up and do not need. Other work does need them."""
 
 starts = []
@@ -185,7 +185,7 @@ def main():
         print(f"| {phase} |", *(f"{column[phase]:.0f} |" for column in columns))
     print("| In all |", *(f"{sum(column.values()):.0f} |" for column in columns))
     gains = gain_without_indexes(burst, 10_000), gain_without_indexes(catch_up, 4_320)
-    print("| Saved without five of the indexes |", *(f"{gain:.0%} |" for gain in gains), "|")
+    print("| Saved without three of the indexes |", *(f"{gain:.0%} |" for gain in gains), "|")
     print("\n| µs for each `add` | The commit | The rest |\n|---|--:|--:|")
     print("| With a commit of its own |", *(f"{part:.0f} |" for part in adding(4_000)))
     print("\n| Processor µs for each command | Its starter | The command |\n|---|--:|--:|")
