@@ -51,7 +51,8 @@ _SCALAR = (int, str, bytes, float, NoneType)
 _MEMBER = "IN (SELECT value FROM json_each(?))"
 
 Narrowed = tuple[str, Callable[[Row], Row]]
-"""A statement that names only some columns, and what picks those from a row."""
+"""A statement that names only some columns, and what picks those from a row. They are chosen by a
+mask with one byte for each column of the table."""
 
 
 @cache
@@ -59,20 +60,20 @@ def _to_sqlite(sql: str) -> str:
     return sql.format(in_ints=_MEMBER, in_texts=_MEMBER, locked="", claim_join="", claimed="")
 
 
-@cache
+@lru_cache(1024)
 def _insert(table: Table, verb: str) -> str:
     marks = ", ".join("?" * len(table.columns))
     return f"{verb} INTO {table.name} ({', '.join(table.columns)}) VALUES ({marks})"
 
 
-@cache
+@lru_cache(1024)
 def _update(table: Table) -> str:
     terms = [f"{column} = ?{n}" for n, column in enumerate(table.columns, 1)]
     sets, key = ", ".join(terms[table.fixed :]), " AND ".join(terms[: table.key])
     return f"UPDATE {table.name} SET {sets} WHERE {key}"
 
 
-@cache
+@lru_cache(1024)
 def _narrow_insert(table: Table, used: bytes) -> Narrowed:
     pick = itemgetter(*compress(count(), used)) if not all(used) else tuple
     return _insert(Table(table.name, pick(table.columns)), "INSERT"), pick

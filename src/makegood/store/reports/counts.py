@@ -47,7 +47,7 @@ def summary(
     found = Summary(dict(driver.rows(sql, (first, last, first, last, schedule_ids))), [])
     for entries, *row in driver.rows(
         "SELECT count(*), e.schedule_id, max(e.slot), "
-        f"sum(e.count) FILTER (WHERE {_IS_WITHIN}), {FACTS} {_ENDING} "
+        f"sum(CASE WHEN {_IS_WITHIN} THEN e.count END), {FACTS} {_ENDING} "
         f"GROUP BY e.schedule_id, {FACTS}",
         (first, schedule_ids, first, last),
     ):
