@@ -153,8 +153,6 @@ def follow_zone(job: Job, schedule: Schedule, ctx: TimeContext) -> None:
     spec, state, before = schedule.spec, schedule.state, schedule.state.zone
     if spec.kind == "needs":
         state.zone = zone_for(spec, ctx)  # Its timing changes with that of what it needs.
-    elif state.needed and not ctx.attended:
-        return  # Only an engine passes the change on to the jobs that have this one's slots.
     elif zone_for(spec, ctx) != before or (spec.roll and _has_old_holidays(state, ctx)):
         _revise(job, schedule, schedule.spec, ctx)
     schedule.changed_zone |= state.zone != before
