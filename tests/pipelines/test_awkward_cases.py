@@ -254,3 +254,18 @@ def test_one_command_repairs_all_that_a_need_under_once_has_left_open(tmp_path):
     fail(rig, "a", "190m")
     [item] = [item for item in status(rig.session).attention if item.kind == "blocked"]
     assert "--from 2027-01-11T01:00:00Z --to 2027-01-11T03:00:00Z" in item.command
+
+
+@pytest.mark.parametrize("delayed", ["a", "b"])
+def test_a_follower_changes_timing_with_its_leader_after_the_clock_is_set_back(tmp_path, delayed):
+    def text(timing):
+        keys = {"a": timing, "b": 'needs = "a"'}
+        return jobs(**keys | {delayed: f'{keys[delayed]}\ndelay = "50m"'})
+
+    rig = Rig(tmp_path, text(HOURLY))
+    rig.advance("125m")
+    rig.machine.error -= HOUR
+    rig.advance("1m")
+    rig.load(text('cron = "30 * * * *"'))
+    rig.advance("140m")
+    assert windows(rig, "a") == windows(rig, "b") == ["00:00-01:00", "01:00-02:00", "02:00-02:30"]

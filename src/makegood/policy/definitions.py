@@ -228,6 +228,9 @@ def change_timing(schedule: Schedule, timing: Timing, old: ScheduleSpec, ctx: Ti
         accounting.enter_until(schedule, state.armed, ctx)
     accounting.drop_if_moved(schedule, current, timing, ctx)
     cut = max(now, state.cursor, *(span.until or now for span in state.spans[-2:-1]))
+    if state.needed or spec.kind == "needs":
+        # A leader and its followers must change at one instant, though their cursors differ.
+        cut = max(cut, ctx.meta.clock.high)
     after, in_gap = _across_zones(before, timing, max(cut, current.after), cut)
     in_gap = in_gap and spec.timezone == old.timezone  # Nothing fires because of an edit.
     if timing.roll != before.roll:
