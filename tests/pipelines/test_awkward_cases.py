@@ -269,3 +269,21 @@ def test_a_follower_changes_timing_with_its_leader_after_the_clock_is_set_back(t
     rig.load(text('cron = "30 * * * *"'))
     rig.advance("140m")
     assert windows(rig, "a") == windows(rig, "b") == ["00:00-01:00", "01:00-02:00", "02:00-02:30"]
+
+
+@pytest.mark.parametrize(("missed", "listed"), [("all", "b"), ("once", "c")])
+def test_status_repairs_the_open_needs_of_a_failed_slot_first(tmp_path, missed, listed):
+    a, b = f'{HOURLY}\nmissed = "skip"', f'{HOURLY}\nmissed = "{missed}"'
+    rig = Rig(tmp_path, jobs(a=a, b=b, c='needs = "b"\nmissed = "all"'))
+    rig.failing.add("a")
+    fail(rig, "b", "70m")
+    rig.failing.clear()
+    rig.load(jobs(a=a, b=f'{b}\nneeds = "a"', c='needs = "b"\nmissed = "all"'))
+    items = status(rig.session).attention
+    [item] = [item for item in items if item.job == listed and item.kind != "failing"]
+    span = "--from 2027-01-11T01:00:00Z --to 2027-01-11T01:00:00Z --only failed"
+    assert item.command == f"makegood backfill a {span} && makegood backfill b {span}"
+    repair(rig, "a")
+    repair(rig, "b")
+    rig.advance("1m")
+    assert (states(rig, "b"), states(rig, "c"), kinds(rig)) == (["done"], ["done"], [])

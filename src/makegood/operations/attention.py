@@ -12,6 +12,7 @@ from makegood.operations import pipelines
 from makegood.operations.alerts import Undelivered
 from makegood.operations.backlog import pending
 from makegood.operations.listing import JobFilter, matching
+from makegood.operations.pipelines import Cause
 from makegood.operations.results import Slot, datetime_of
 from makegood.operations.session import load_jobs
 from makegood.operations.snapshot import Snapshot
@@ -28,6 +29,8 @@ from makegood.store.jobs import DAMAGED, batches
 from makegood.store.reports import jobs as job_reports
 from makegood.store.reports import ledger as ledger_reports
 from makegood.store.reports import open_slots
+from makegood.store.reports.open_slots import Repair
+from makegood.store.store import Transaction
 from makegood.text import counted, printable
 from makegood.timing.instants import Instant, format_instant
 
@@ -219,11 +222,12 @@ def _troubles(
 def _how_to_repair(
     snapshot: Snapshot, schedule: Schedule, target: str, program: Sequence[str]
 ) -> tuple[str, str]:
-    count, lines = schedule.state.open_slots, []
-    repairs = list(islice(open_slots.repairs(snapshot.tx.driver, schedule.id), MAX_REPAIRS))
-    for repair in repairs:
-        span = "--from", format_instant(repair.first_slot), "--to", format_instant(repair.slot)
-        lines.append(command(program, "backfill", target, *span, "--only", repair.only))
+    tx, count = snapshot.tx, schedule.state.open_slots
+    repairs = list(islice(open_slots.repairs(tx.driver, schedule.id), MAX_REPAIRS))
+    lines = [_backfill(target, repair, program) for repair in repairs]
+    if repairs:
+        root = _open_root(_causes(tx, schedule, repairs[0].first_slot))
+        lines[:0] = _repairs_from(tx, root, repairs[-1].slot, program)
     reached, them = sum(repair.slots for repair in repairs), "it" if count == 1 else "them"
     going = ", and a backfill is under way" if control.has_open_backfill(schedule) else ""
     which = them if reached >= count else f"the first {reached:,}"
@@ -240,19 +244,49 @@ def _how_to_unblock(
     if entry is None:
         return text, command(program, "why", target)
     why = command(program, "why", target, "--at", format_instant(entry.first_slot))
-    verdict = pipelines.verdict_on(tx, schedule, entry, entry.first_slot)
-    chain = list(islice(pipelines.causes(tx, verdict), MAX_STEPS))
+    chain = _causes(tx, schedule, entry.first_slot)
     if len(chain) == MAX_STEPS:
         return text, why
-    root = chain[-1] if chain and chain[-1].answer == "blocked" else None
-    if root is None or root.entry is None or root.entry.follow_up == "blocked":
+    if (root := _open_root(chain)) is None:
         when = "once it is resumed" if schedule.halted else "in turn"
         return f"the cause that blocked {slots} is being mended; healing follows {when}", why
-    if root.entry.sent or root.upstream.schedule.state.removed_at is not None:
-        return text, why
-    repair = pipelines.repair_of(tx, root, FOREVER)
+    return text, " && ".join(_repairs_from(tx, root, FOREVER, program)) or why
+
+
+def _causes(tx: Transaction, schedule: Schedule, slot: Instant) -> list[Cause]:
+    """What would hold up a run for one of its slots now."""
+    if not schedule.spec.needs or (entry := tx.ledger.at_or_after(schedule.id, slot)) is None:
+        return []
+    verdict = pipelines.verdict_on(tx, schedule, entry, slot)
+    return list(islice(pipelines.causes(tx, verdict), MAX_STEPS))
+
+
+def _open_root(chain: Sequence[Cause]) -> Cause | None:
+    """The last of the causes, unless it is owed or is going to heal."""
+    root = chain[-1] if chain and chain[-1].answer == "blocked" else None
+    return root if root and root.entry and root.entry.follow_up != "blocked" else None
+
+
+def _repairs_from(
+    tx: Transaction, root: Cause | None, until: Instant, program: Sequence[str]
+) -> list[str]:
+    """The backfill that repairs a cause, if one can, after those that it would be skipped without.
+
+    A slot that once ran may have open needs by now, as after an edit of `needs`.
+    """
+    lines: list[str] = []
+    while root is not None and len(lines) < MAX_REPAIRS:
+        upstream = root.upstream
+        if (root.entry and root.entry.sent) or upstream.schedule.state.removed_at is not None:
+            break
+        lines.insert(0, _backfill(upstream.name, pipelines.repair_of(tx, root, until), program))
+        root = _open_root(_causes(tx, upstream.schedule, root.slot))
+    return lines
+
+
+def _backfill(target: str, repair: Repair, program: Sequence[str]) -> str:
     span = "--from", format_instant(repair.first_slot), "--to", format_instant(repair.slot)
-    return text, command(program, "backfill", root.upstream.name, *span, "--only", repair.only)
+    return command(program, "backfill", target, *span, "--only", repair.only)
 
 
 def _how_to_drop(job: Job, schedule: Schedule, program: Sequence[str]) -> tuple[str, str]:
