@@ -45,7 +45,8 @@ def hold_start(witness, launch):
         )
         needed = _needed(upstream, launch.since, launch.slot)
         for piece in needed if is_knowable(witness, other) else ():
-            require(piece.state in ("done", "not_needed"), "needs", launch, other, piece)
+            state = upstream.state_until(piece, launch.slot)
+            require(state in ("done", "not_needed"), "needs", launch, other, piece)
     if plan.missed == "all" and launch.since is not None and launch.trigger in OWN:
         for piece in Slots(witness, key).pieces(launch.since, launch.slot - 1):
             is_spare = piece.ended == "not_needed" or not is_knowable(witness, key)

@@ -78,6 +78,11 @@ class Slots:
         removed = not is_defined(self._witness, self.key)
         return "not_needed" if removed and self.is_one_shot(row) else "open"
 
+    def state_until(self, piece, slot):
+        """That of its slots up to there. A folded range that nothing lists is never cut."""
+        is_covered = not piece.row.required and slot <= self._covered
+        return "done" if piece.state == "open" and is_covered else piece.state
+
     def listing_of(self, row):
         return next((span.listing for span in self.spans if span.revision == row.revision), None)
 
