@@ -287,3 +287,29 @@ def test_status_repairs_the_open_needs_of_a_failed_slot_first(tmp_path, missed, 
     repair(rig, "b")
     rig.advance("1m")
     assert (states(rig, "b"), states(rig, "c"), kinds(rig)) == (["done"], ["done"], [])
+
+
+def paused_for_four_slots(folder, **others):
+    """`a` skips its slots from 01:00 to 04:00, and retention has then dealt with them."""
+    a = 'after = "1h"\nstart = 2027-01-11T01:00:00Z\nmissed = "once"\nkeep = "10m"'
+    rig = Rig(folder, jobs(a=a, **others))
+    control.pause(rig.session, "a")
+    rig.advance("270m")
+    return rig, a
+
+
+def test_the_paused_slots_of_a_need_stay_apart_and_heal_one_by_one(tmp_path):
+    rig, _ = paused_for_four_slots(tmp_path, b='needs = "a"\nmissed = "all"')
+    assert repair(rig, "a", "02:00", "02:00", only="missing").count == 1
+    rig.advance("1m")
+    assert states(rig, "b") == ["done", "done", "open", "open"]
+
+
+def test_an_open_slot_inside_a_folded_range_blocks_a_job_that_is_added_later(tmp_path):
+    rig, a = paused_for_four_slots(tmp_path)
+    assert rig.ledger("a") == ["04:00 skipped paused x4"]
+    repair(rig, "a", "01:00", "01:00", only="missing")
+    rig.advance("1m")
+    rig.load(jobs(a=a, b='needs = "a"\nat = 2027-01-11T03:00:00Z'))
+    rig.advance("1m")
+    assert rig.ledger("b") == ["03:00 skipped needs"]

@@ -43,6 +43,8 @@ Waiting = Literal[
 
 State = Literal["owed", "done", "not_needed", "open"]
 """Whether a slot's work was done. `policy.states` works it out."""
+PASSED_OVER = ("gate", "excluded")
+"""A slot that is skipped for one of these reasons is not needed."""
 FollowUp = Literal[
     "needed", "blocked", "backfilled", "not_needed", "dropped", "resolved_done", "resolved_drop"
 ]

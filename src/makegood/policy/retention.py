@@ -11,7 +11,7 @@ before its time, and a spared run to `SPARED`, which never comes.
 from collections.abc import Container, Iterable
 
 from makegood.model.job import AT_ONCE, Job, Schedule
-from makegood.model.ledger import Detail, Entry
+from makegood.model.ledger import PASSED_OVER, Detail, Entry
 from makegood.policy import ranges
 from makegood.policy.slots import FOREVER, slots_for
 from makegood.timing.instants import DAY, HOUR, SECOND, Duration, Instant
@@ -112,7 +112,8 @@ def _awaits_repair(schedule: Schedule, entry: Entry) -> bool:
     if entry.follow_up is not None or entry.outcome == "succeeded":
         return entry.follow_up in ("needed", "blocked")
     is_covered = not entry.required and entry.slot <= (schedule.state.succeeded or -FOREVER)
-    return schedule.state.needed and entry.outcome != "skipped" and not is_covered
+    is_passed_over = entry.outcome == "skipped" and entry.reason in PASSED_OVER
+    return schedule.state.needed and not is_passed_over and not is_covered
 
 
 def is_over(job: Job) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from makegood.model.job import Job, Schedule, ScheduleState
-from makegood.model.ledger import CLOSED, OWN, Entry, FollowUp, State
+from makegood.model.ledger import CLOSED, OWN, PASSED_OVER, Entry, FollowUp, State
 from makegood.policy import ranges, retention
 from makegood.policy.accounting import is_one_shot
 from makegood.policy.slots import FOREVER
@@ -20,8 +20,6 @@ Category = Literal[
     "owed", "on_time", "late", "covered", "repaired", "resolved", "not_needed", "open"
 ]
 """A state, with `done` divided by how the work came to be done."""
-PASSED_OVER = ("gate", "excluded")
-"""A slot that is skipped for one of these reasons is not needed."""
 
 
 def state_of(category: Category) -> State:

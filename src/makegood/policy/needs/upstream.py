@@ -150,7 +150,9 @@ class Upstream:
         entry = self._ledger.first_undone(self.id, after, until, self.covered)
         if entry is None and (self._state.last_slot or until) > until:
             entry = self.entry_at(until + 1)  # A range may begin in the span and end beyond it.
-            latest = self.latest(until) or -FOREVER
+            # If no timing lists a folded range, any instant within it may be a slot.
+            hides_slots = entry and entry.count > 2 and slots_for(self.schedule, entry) is None
+            latest = until if hides_slots else self.latest(until) or -FOREVER
             if entry and latest <= (after if entry.required else max(after, self.covered)):
                 return None
         is_open = entry and entry.first_slot <= until and self._category(entry) == "open"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from makegood.model.clock import TimeContext
 from makegood.model.job import AT_ONCE, Job, Schedule
-from makegood.model.ledger import Entry
+from makegood.model.ledger import PASSED_OVER, Entry
 from makegood.model.needs import Blocker, Cleared
 from makegood.model.waiting import reason_in_short
 from makegood.policy import accounting, ranges, readiness, states
@@ -105,7 +105,7 @@ def _skip(job: Job, schedule: Schedule, entry: Entry, verdict: Verdict, ctx: Tim
         note_blocked(job, schedule, verdict, entry.slot)
     elif not entry.attempts:
         entry.follow_up = "not_needed"
-        if cause is not None and cause.outcome == "skipped" and cause.reason in states.PASSED_OVER:
+        if cause is not None and cause.outcome == "skipped" and cause.reason in PASSED_OVER:
             reason = cause.reason
     if verdict.window is not None and not entry.attempts:
         entry.detail.summary = verdict.window.upstream.name
