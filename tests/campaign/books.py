@@ -161,10 +161,13 @@ class Books:
             )
             require((launch.since or 0) <= covered or is_left, "since", launch, covered)
             covered = max(covered, launch.slot)
-        own = self.own[key]
-        if launches and not early and len(witness.reigns[key]) == 1 and spans_of(self.states[key]):
-            first = min(launch.since for launch in launches)
+        own, spans = self.own[key], spans_of(self.states[key])
+        if launches and not early and len(witness.reigns[key]) == 1 and spans:
+            first = min(launch.since or 0 for launch in launches)
             require(first < own[0].first_slot, "since", key, first, "misses", own[0])
+            # A follower's first slot may be from when its leader had `at`, `after` or `boot`.
+            is_listed = any(span.revision == own[0].revision for span in spans)
+            require(first or not is_listed, "since", key, "is missing after", own[0])
 
     def _hold_tiling(self, key):
         """No time is given to two runs that count as having succeeded."""
