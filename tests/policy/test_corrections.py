@@ -4,6 +4,9 @@ from rig import Rig, at
 
 from makegood.engine.scope import TickScope
 from makegood.operations import control
+from makegood.operations.backfill import backfill
+from makegood.operations.history import history
+from makegood.operations.status import status
 from makegood.timing.durations import parse_duration
 
 
@@ -187,3 +190,18 @@ def test_folded_runs_count_again_though_the_timing_was_revised_while_they_were_v
     rig.advance("5m")
     assert slots_run(rig) == [at(f"{hour:02}:00") for hour in range(1, 10)]
     assert not rig.findings()
+
+
+def test_a_repair_that_succeeded_while_it_was_void_closes_its_slot_once_it_counts(tmp_path):
+    rig = Rig(tmp_path, job('cron = "0 5 * * *"\nmissed = "all"'))
+    rig.failing.add("j")
+    rig.advance("6h")
+    rig.failing.clear()
+    rig.takes["j"] = "10m"
+    backfill(rig.session, "j", at("05:00"), at("05:00"), only="failed")
+    step(rig, "-5h")
+    rig.advance("15m")
+    step(rig, "5h")
+    assert rig.ledger() == ["05:00 failed exit", "05:00 succeeded history backfill"]
+    assert [row.state for row in history(rig.session, "j") if row.entry.own] == ["done"]
+    assert "open_slots" not in [item.kind for item in status(rig.session).attention]

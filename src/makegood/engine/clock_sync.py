@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from makegood.engine.clock_reading import read_clocks
-from makegood.engine.save import alert_everyone, save
+from makegood.engine.save import alert_everyone, note_backfilled, save
 from makegood.host.protocol import Host
 from makegood.model.attempt import Reading
 from makegood.model.clock import Clock, ClockSample, Meta, TimeContext
 from makegood.model.job import Schedule
+from makegood.model.ledger import Entry
 from makegood.policy.alerts import rules as alert_rules
 from makegood.policy.check_ins import HEARTBEAT
 from makegood.policy.clock import corrections, undo
@@ -119,6 +120,7 @@ def _rewrite(
     tx: Transaction, job_ids: Sequence[int], change: Callable[[Schedule], None], ctx: TimeContext
 ) -> None:
     """Change which of the jobs' entries count, and then what each schedule remembers of them."""
+    revived: dict[int, list[Entry]] = {}
 
     def refresh(schedule: Schedule) -> None:
         latest = tx.entries.own_before(schedule.id, FOREVER)
@@ -126,9 +128,12 @@ def _rewrite(
         schedule.state.open_slots = tx.entries.count_with(schedule.id, "needed")
         schedule.state.blocked_slots = tx.entries.count_with(schedule.id, "blocked")
         corrections.refresh_latest(schedule, latest, success)
+        for run in revived.pop(schedule.id):  # It may have succeeded while it was void.
+            note_backfilled(tx, schedule, run)
 
     for ids in batches(job_ids):
         jobs = tx.jobs.change_each(tx.jobs.load(ids), change)
+        revived |= {s.id: undo.revived_backfills(s) for job in jobs for s in job.schedules}
         save(tx, jobs, ctx)
         jobs = tx.jobs.load([job.id for job in jobs], locked=True)
         save(tx, tx.jobs.change_each(jobs, refresh), ctx)

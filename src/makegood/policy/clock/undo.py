@@ -78,6 +78,12 @@ def restore_extras(
         state.void_extras = None
 
 
+def revived_backfills(schedule: Schedule) -> list[Entry]:
+    """The successful backfills that have just come to count again, oldest slot first."""
+    runs = (e for e in schedule.amended if e.trigger == "backfill" and e.outcome == "succeeded")
+    return sorted((run for run in runs if not run.void), key=lambda run: run.slot)
+
+
 def _is_run(entry: Entry) -> bool:
     return entry.attempts > 0 and entry.trigger in OWN
 
