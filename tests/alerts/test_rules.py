@@ -310,3 +310,19 @@ def test_trouble_that_returns_just_after_a_reminder_waits_its_hour(tmp_path):
     assert post.kinds() == ["failing", "failing", "recovered"]
     post.advance("30m")
     assert post.kinds()[3:] == ["failing"]
+
+
+def test_a_failure_that_was_told_during_another_trouble_is_not_news_again(tmp_path):
+    post = Post(tmp_path, job('stuck_after = "5m"'))
+    for failing in ({"a"}, set(), {"a"}, set()):
+        post.failing = failing
+        post.advance("10m5s")
+    post.failing, post.takes = {"a"}, {"a": "35m"}
+    post.advance("35m")
+    assert post.kinds() == ["failing", "recovered", "stuck", "failing"]
+    post.takes = {}
+    post.advance("3h")
+    assert post.kinds()[4:] == []
+    post.failing = set()
+    post.advance("15m")
+    assert post.kinds()[4:] == ["recovered"]

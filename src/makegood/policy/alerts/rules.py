@@ -427,6 +427,7 @@ def _repeats(
             trouble.last_alerts[kind] = LastAlert(now)
             if unhealthy and kind != "missed":
                 trouble.alerted_at = now
+                trouble.known = tuple(dict.fromkeys([*trouble.known, kind]))
             more = f"; {last.held:,} since the last alert" if last.held > 1 else ""
             over = "" if unhealthy or kind == "missed" else "; that is over for now"
             desktop = kind != "missed" or _minds_misses(schedule)
