@@ -256,6 +256,7 @@ class Books:
         """What is true once the faults have ended and the engines have nothing to do now."""
         witness, machine = self._witness, self._witness.machine
         wall = machine.read().wall
+        default_zone = "UTC" if witness.shared else machine.zone_name
         for key, state in self.states.items():
             plan = witness.plans[key]
             if not is_defined(witness, key):
@@ -264,7 +265,7 @@ class Books:
             behind = count_in(spans_of(state), state["cursor"], horizon)
             require(not behind, "settle", key, behind, "slots are not entered")
             zone = state["zone"].partition("@")[0]
-            require(zone == (plan.timezone or machine.zone_name), "settle", key, "is in", zone)
+            require(zone == (plan.timezone or default_zone), "settle", key, "is in", zone)
             self._hold_armed(key, state, plan, horizon)
         for (entry_id, _), (attempt, ending) in witness.attempts.items():
             if ending == "succeeded" and attempt.process.alive:
