@@ -68,9 +68,8 @@ def _conclude(tx: Transaction, job: Job, changed: list[Schedule], ctx: TimeConte
 
 def note_backfilled(tx: Transaction, schedule: Schedule, run: Entry) -> None:
     slot = run.slot
-    for stored in tx.entries.own_from(schedule.id, slot, 1):
-        own = ranges.working_copy(schedule, stored)
-        if own and own.first_slot <= slot and states.awaits_backfill(own):
+    for own in ranges.working_parts(schedule, tx.entries.own_from(schedule.id, slot, 1)):
+        if own.first_slot <= slot <= own.slot and states.awaits_backfill(own):
             earlier = tx.entries.own_before(schedule.id, slot)
             states.note_backfilled(
                 schedule, run, own, earlier and ranges.working_copy(schedule, earlier)

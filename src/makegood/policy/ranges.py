@@ -1,6 +1,6 @@
 """Making, splitting, closing and joining entries. A range is counted, never listed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -144,6 +144,14 @@ def working_copy(schedule: Schedule, stored: Entry) -> Entry | None:
     if stored.id in schedule.dropped:
         return None
     return next((entry for entry in schedule.amended if entry.id == stored.id), stored)
+
+
+def working_parts(schedule: Schedule, stored: Iterable[Entry]) -> Iterator[Entry]:
+    """The working copies of final own entries, and what this transaction has split off them."""
+    for entry in stored:
+        heads = (each for each in schedule.amended if not each.id and each.own)
+        parts = {e.slot: e for e in heads if entry.first_slot <= e.slot <= entry.slot}
+        yield from filter(None, (*parts.values(), working_copy(schedule, entry)))
 
 
 def tail_of(entry: Entry) -> str | None:

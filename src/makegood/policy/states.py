@@ -180,9 +180,8 @@ def set_follow_up(schedule: Schedule, entry: Entry, follow_up: FollowUp | None) 
 def note_covered(schedule: Schedule, stored: Iterable[Entry]) -> None:
     """A one-shot or a blocked slot is done once a later run has succeeded. `stored` is saved."""
     until = covered_until(schedule.state)
-    for entry in (*schedule.closed, *(ranges.working_copy(schedule, each) for each in stored)):
-        is_listed = entry is not None and entry.follow_up in ("needed", "blocked")
-        if entry and is_listed and not entry.required and entry.slot <= until:
+    for entry in (*schedule.closed, *ranges.working_parts(schedule, stored)):
+        if entry.follow_up in ("needed", "blocked") and not entry.required and entry.slot <= until:
             set_follow_up(schedule, entry, None)
             schedule.amended.append(entry)
 
@@ -205,6 +204,7 @@ def note_backfilled(schedule: Schedule, run: Entry, own: Entry, earlier: Entry |
             ranges.join(schedule, earlier, part)
             earlier.attempts += part.attempts
             parts[0] = earlier
+            schedule.amended = [entry for entry in schedule.amended if entry is not part]
     schedule.amended += parts
 
 

@@ -144,7 +144,7 @@ def note_unrepaired(schedule: Schedule, run: Entry, stored: Iterable[Entry]) -> 
         ask_for_healing(schedule, run.first_slot, run.slot)  # Healing may have left them to it.
         schedule.wake_at = AT_ONCE
         return
-    for own in filter(None, (ranges.working_copy(schedule, each) for each in stored)):
+    for own in ranges.working_parts(schedule, stored):
         if own.follow_up == "blocked":
             follow_up = None if run.reason == "expired" else _unhealed(schedule, own)
             follow_up = "not_needed" if run.outcome == "skipped" else follow_up
@@ -153,7 +153,7 @@ def note_unrepaired(schedule: Schedule, run: Entry, stored: Iterable[Entry]) -> 
 
 def note_needless(schedule: Schedule, repair: Entry, stored: Iterable[Entry]) -> None:
     """What a repair needs had no work for it, so no repair could ever close its open slots."""
-    for own in filter(None, (ranges.working_copy(schedule, each) for each in stored)):
+    for own in ranges.working_parts(schedule, stored):
         covered = -FOREVER if own.required else states.covered_until(schedule.state)
         first = max(repair.first_slot, covered + 1)
         if states.own_category(own) is None and first <= min(own.slot, repair.slot):
