@@ -5,11 +5,12 @@ from itertools import pairwise
 
 import pytest
 from pipelines.test_rules import HOURLY, fail, jobs, kinds, repair, states, windows
-from rig import Rig
+from rig import Rig, at
 
 from makegood.config.file import from_table
 from makegood.operations import control
 from makegood.operations.defining import load_file
+from makegood.operations.states import resolve
 from makegood.operations.status import status
 from makegood.timing.instants import HOUR
 
@@ -313,3 +314,36 @@ def test_an_open_slot_inside_a_folded_range_blocks_a_job_that_is_added_later(tmp
     rig.load(jobs(a=a, b='needs = "a"\nat = 2027-01-11T03:00:00Z'))
     rig.advance("1m")
     assert rig.ledger("b") == ["03:00 skipped needs"]
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_step_waits_for_the_boot_that_came_before_its_slot_and_the_daemon(tmp_path, names):
+    up, step = names
+    keys = {up: 'boot = "0s"', step: f'{HOURLY}\nneeds = "{up}"'}
+    rig = Rig(tmp_path, jobs(**dict(sorted(keys.items()))))
+    rig.takes = {up: "5m"}
+    for _ in range(2):
+        rig.advance("10m")
+        rig.kill()
+        rig.machine.boot()
+        rig.advance("50m")
+        rig.launches.clear()
+        rig.start()
+        rig.advance("4m")
+        assert order(rig) == [up]
+        rig.advance("2m")
+        assert order(rig) == [up, step]
+
+
+@pytest.mark.parametrize("mended", [("01:00", "03:00"), ("03:00", "01:00")])
+def test_each_cancelled_healing_run_leaves_its_slot_to_a_person(tmp_path, mended):
+    rig = Rig(tmp_path, jobs(a=HOURLY, b='needs = "a"'))
+    fail(rig, "a", "3h5m")
+    rig.takes = {"b": "50m"}
+    rig.advance("1h")
+    for slot in mended:
+        resolve(rig.session, "a", "done", at(slot), at(slot))
+        rig.settle()
+    assert control.cancel(rig.session, "b", backfill=True) == 2
+    own = sorted((e.slot, e.count, e.follow_up) for e in rig.entries("b") if e.own)
+    assert [each[1:] for each in own[:3]] == [(1, "needed"), (1, "blocked"), (1, "needed")]

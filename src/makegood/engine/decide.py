@@ -110,7 +110,7 @@ def schedule_runs(
                 _pass_on(job, schedule, ctx)
         for _, schedule in mine[first:]:
             if schedule.spec.needs or schedule.state.to_heal:
-                judge_at.append((schedule, pipelines.judge(job, schedule, tx.ledger, ctx)))
+                judge_at.append((schedule, pipelines.judge(job, schedule, tx.ledger, served, ctx)))
             if schedule.open:
                 candidates += readiness.candidates_of(job, schedule, ctx)
     admitted = _admit(tx, candidates, capacity, who, ending, ctx)

@@ -3,7 +3,7 @@
 The rules are in `policy.needs`, and the locking in `store/needs.py`.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from makegood.model.clock import TimeContext
 from makegood.model.job import AT_ONCE, Job, Schedule
 from makegood.model.ledger import Entry
+from makegood.policy import arming
 from makegood.policy.alerts.rules import Raised
 from makegood.policy.needs import following, healing, waiting, waking
 from makegood.policy.slots import FOREVER
@@ -30,14 +31,25 @@ def take_wake_ups(tx: Transaction, jobs: Sequence[Job], woken: Collection[int]) 
         schedules[schedule_id].wake_at = AT_ONCE  # It may be one that only another node can run.
 
 
-def judge(job: Job, schedule: Schedule, ledger: StoredLedger, ctx: TimeContext) -> Instant | None:
+def judge(
+    job: Job, schedule: Schedule, ledger: StoredLedger, served: Container[str], ctx: TimeContext
+) -> Instant | None:
     """Apply `needs` to a schedule that is up to date. Returns when to do so again, if it must."""
+    ledger.on_load = partial(_foresee_boot, served=served, ctx=ctx)
     has_needs = bool(schedule.spec.needs)
     return earliest(
         following.enter_unlisted(job, schedule, ledger, ctx) if has_needs else None,
         healing.heal(job, schedule, ledger, ctx),
         waiting.review(job, schedule, ledger, ctx) if has_needs else None,
     )
+
+
+def _foresee_boot(upstream: Job, served: Container[str], ctx: TimeContext) -> None:
+    """An engine that has just started has yet to store the slot of this boot, which may be past."""
+    for schedule in upstream.schedules:
+        is_next = schedule.wake_at == AT_ONCE and schedule.lane in served and ctx.attended
+        if is_next and schedule.spec.kind == "boot":
+            arming.note_boot(schedule, ctx)
 
 
 def note_unrepaired(tx: Transaction, schedule: Schedule, run: Entry) -> None:

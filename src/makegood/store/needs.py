@@ -112,6 +112,8 @@ class StoredLedger:
         self._loader = Jobs(driver, self._entries, write=False)
         self._jobs: dict[str, Job | None] = {}
         self.busy: set[str] = set()
+        self.on_load: Callable[[Job], None] = lambda _: None
+        """May add to a job what is certain, and is not stored yet. That is never saved."""
 
     def job(self, name: str) -> Job | None:
         if name not in self._jobs:
@@ -119,7 +121,9 @@ class StoredLedger:
             ids = self._driver.column(sql + (" {claimed}" if self._lock else ""), (name,))
             if not ids and self._driver.column(sql, (name,)):
                 self.busy.add(name)
-            self._jobs[name] = next(iter(self._loader.load(ids)), None)
+            self._jobs[name] = job = next(iter(self._loader.load(ids)), None)
+            if job is not None:
+                self.on_load(job)
         return self._jobs[name]
 
     def _one(self, clauses: str, *values: Any) -> Entry | None:
