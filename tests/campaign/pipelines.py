@@ -94,14 +94,16 @@ def hold_healed(witness, key):
             b.first_slot <= piece.until and piece.after < b.slot and b.reason != "needs"
             for b in own.backfills
         )
+        # A piece may end between two slots, where a backfill begins.
+        listing = own.listing_of(row)
+        slots = list(listing.slots(piece.after, piece.until) if listing else ()) or [piece.until]
         if piece.state == "open" and (row.outcome, row.reason) == ("skipped", "needs"):
-            listing = own.listing_of(row)
-            slot = next(iter(listing.slots(piece.after, piece.until))) if listing else piece.until
+            slot = slots[0]
             causes = {p.state for each in upstreams for p in _needed(each, since, slot)}
             is_early = any(_still_to_come(witness, each, slot) for each in upstreams)
             require(tried or is_early or causes & {"open", "owed"}, "healing", key, piece)
         if piece.state != "not_needed" or row.follow_up == "resolved_drop":
-            since = piece.until
+            since = slots[-1]
 
 
 def hold_followed(witness, key):
