@@ -477,6 +477,10 @@ class Witness:
             require(earlier is None, "order", launch, "before entry", earlier)
             require(launch.slot >= self._latest.get(key, 0), "order", launch)
             self._latest[key] = launch.slot
+        if launch.since == launch.slot:
+            holds = f"AND repair = 1 AND {launch.slot} BETWEEN coalesce(since, 0) + 1 AND slot"
+            require(self._last_window(schedule_id, 2**62, holds), "since", launch, "is empty")
+            return
         last = self._last_window(schedule_id, launch.slot)
         has_run = self.sql(f"SELECT 1 {own} AND outcome = 'succeeded'", place).fetchone()
         if has_run and not (plan.needs and plan.missed == "all"):

@@ -347,3 +347,13 @@ def test_each_cancelled_healing_run_leaves_its_slot_to_a_person(tmp_path, mended
     assert control.cancel(rig.session, "b", backfill=True) == 2
     own = sorted((e.slot, e.count, e.follow_up) for e in rig.entries("b") if e.own)
     assert [each[1:] for each in own[:3]] == [(1, "needed"), (1, "blocked"), (1, "needed")]
+
+
+def test_a_retry_does_not_read_what_the_healing_of_a_later_slot_has_read(tmp_path):
+    b = 'needs = "a"\nretries = 1\nretry_delay = "100m"'
+    rig = Rig(tmp_path, jobs("once", a=HOURLY, b=b))
+    fail(rig, "b", "90m")
+    fail(rig, "a", "35m")
+    repair(rig, "a")
+    rig.advance("50m")
+    assert windows(rig, "b") == ["00:00-01:00", "00:00-02:00", "01:00-01:00"]

@@ -65,12 +65,15 @@ def since_among(schedule: Schedule, entry: Entry, near: Iterable[Entry]) -> Inst
     """The `since` of a repair, or of a run that a later one has overtaken.
 
     `near` includes the nearest scheduled run or repair that succeeded on each side of its slot.
-    The windows of those runs tile time, so a repair gets only what none of them was given.
+    The windows of those runs tile time, so a repair gets only what none of them was given. Nor does
+    a scheduled run get what a repair of a later slot has read meanwhile.
     """
-    windows = [(run.since or -FOREVER, run.slot) for run in near if _tiles(run)]
-    if entry.repair and any(since < entry.slot <= end for since, end in windows):
-        return entry.slot
-    latest = max((end for since, end in windows if since < end < entry.slot), default=None)
+    windows = [(run.since or -FOREVER, run.slot, run.repair) for run in near if _tiles(run)]
+    recurs = entry.own and not is_one_shot(schedule, entry)
+    for since, end, by_repair in windows:
+        if since < entry.slot <= end and (entry.repair or (by_repair and recurs)):
+            return entry.slot
+    latest = max((end for since, end, _ in windows if since < end < entry.slot), default=None)
     if latest is None and entry.repair:
         return since_of_first_repair(schedule, entry.slot, entry.since)
     if latest is None:
