@@ -327,9 +327,24 @@ class Witness:
         self._latest.clear()
         sql = "SELECT schedule_id FROM entries WHERE trigger = 'manual' AND started > ?"
         self.void_jobs.update(self.keys()[id_][0] for (id_,) in self.sql(sql, (wall,)))
+        void_from = self._uncut_ranges(wall)
         for key, successes in self.successes.items():
-            for slot in [slot for slot in successes if slot > wall]:
+            for slot in [slot for slot in successes if slot >= void_from.get(key, wall + 1)]:
                 self._void_successes.append((key, slot, successes.pop(slot)))
+
+    def _uncut_ranges(self, wall):
+        """Where each void range begins that holds `wall`, and whose slots no timing lists."""
+        rows = self.sql(
+            "SELECT s.id, s.state, e.revision, e.first_slot FROM entries e JOIN schedules s "
+            "ON s.id = e.schedule_id WHERE e.void > 0 AND e.first_slot <= ? AND e.slot > ?",
+            (wall, wall),
+        ).fetchall()
+        return {
+            self.keys()[id_]: first
+            for id_, state, revision, first in rows
+            for span in json.loads(state)["spans"]
+            if span["revision"] == revision and span["timing"]["kind"] in ("after", "boot", "needs")
+        }
 
     def _undo(self, wall):
         """The void runs that the step passed over count again."""
