@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from campaign.listing import DAY, HOUR, MINUTE, SECOND, Calendar
+from campaign.listing import DAY, MINUTE, SECOND, Calendar
 from campaign.plans import JobPlan, SchedulePlan
 from campaign.witness import require
 from makegood.errors import StoreError
@@ -106,7 +106,7 @@ def hold_isolation(world, crowd):
     world.count("damaged job")
     world.kill(world.processes[0])
     try:
-        world.run_for(HOUR + PACE)
+        world.run_for(90 * MINUTE + PACE)  # Lord Howe's clocks go back by half an hour.
     except StoreError as error:
         require(False, "isolation", damaged, "stopped the daemon:", error)
     ran = {a.launch.job.name for a, _ in witness.attempts.values() if a.launch.slot > began}
