@@ -205,3 +205,26 @@ def test_a_repair_that_succeeded_while_it_was_void_closes_its_slot_once_it_count
     assert rig.ledger() == ["05:00 failed exit", "05:00 succeeded history backfill"]
     assert [row.state for row in history(rig.session, "j") if row.entry.own] == ["done"]
     assert "open_slots" not in [item.kind for item in status(rig.session).attention]
+
+
+def test_an_edit_since_the_end_of_a_correction_keeps_its_time_when_that_is_undone(tmp_path):
+    keys = 'cron = "30 * * * *"\nmissed = "all"'
+    rig = Rig(tmp_path, job(keys))
+    rig.advance("8h")
+    step(rig, "-6h")
+    rig.load(job(f'{keys}\ndelay = "150m"'))
+    rig.advance("7h")
+    rig.load(job('cron = "0 0 1 1 *"\nmissed = "all"\ndelay = "150m"'))
+    step(rig, "4h")
+    rig.advance("3h")
+    assert max(slots_run(rig)) == at("08:30")
+    assert not rig.findings()
+
+
+def test_a_void_backfill_does_not_count_again_before_its_slot_has_come_due(tmp_path):
+    rig = Rig(tmp_path, job('cron = "0 12 * * *"'), now="13:00")
+    backfill(rig.session, "j", at("12:00"), at("12:00"))
+    rig.advance("1d")
+    step(rig, "-32h")
+    step(rig, "5h")
+    assert rig.ledger() == ["12:00 succeeded history backfill void", "12:00 succeeded void"]

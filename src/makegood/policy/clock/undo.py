@@ -67,6 +67,8 @@ def restore_extras(
     low, high = (after, now + CORRECTION) if forward > CORRECTION else (now - forward, now)
     for entry in (*void, *schedule.open):
         extra = entry.trigger not in OWN and entry.outcome != "pending"
+        if entry.trigger == "backfill" and entry.slot > max(now, state.cursor):
+            continue  # The slot has yet to come due again, and its own run will decide its state.
         if extra and entry.void and max(after, low) < entry.slot <= min(until, high):
             entry.void = 0
             _amend(schedule, entry)
@@ -93,7 +95,10 @@ def _restore_spans(state: ScheduleState, voided: Voided, until: Instant, now: In
     held = voided.spans[-1].until or until
     if until < voided.until or held > now + CORRECTION:
         held = until
-    continue_from(state, state.cursor, held, cut_spans(voided.spans, state.cursor, held))
+    # With a `delay` the cursor lags, so the timing may have been edited later than that.
+    edited = max(held, state.spans[-1].after)
+    between = cut_spans(voided.spans, state.cursor, held) + cut_spans(state.spans, held, edited)
+    continue_from(state, state.cursor, edited, between)
     state.cursor = until
 
 
