@@ -5,7 +5,10 @@ from alerts.post import Post, job
 from rig import at
 
 from makegood.operations import control
+from makegood.operations.backfill import backfill
+from makegood.operations.changes import changes
 from makegood.operations.states import resolve
+from makegood.operations.status import status
 from makegood.timing.instants import DAY, MINUTE
 
 
@@ -326,3 +329,69 @@ def test_a_failure_that_was_told_during_another_trouble_is_not_news_again(tmp_pa
     post.failing = set()
     post.advance("15m")
     assert post.kinds()[4:] == ["recovered"]
+
+
+def needs(post):
+    return [(item.schedule, item.kind) for item in status(post.session).attention]
+
+
+def test_a_backfill_of_an_earlier_slot_is_no_recovery(tmp_path):
+    post = Post(tmp_path, job('cron = "0 * * * *"', every=None))
+    post.advance("90m")
+    post.failing.add("a")
+    post.advance("2h")
+    post.failing.clear()
+    for slot, kinds in (("01:00", ["failing"]), ("03:00", ["failing", "recovered"])):
+        backfill(post.session, "a", at(slot), at(slot))
+        post.advance("1m")
+        assert post.kinds() == kinds
+        assert bool(needs(post)) == (kinds[-1] == "failing")
+
+
+def test_a_manual_run_clears_the_failures_of_all_the_schedules_of_its_job(tmp_path):
+    schedules = '[jobs.a.schedules]\nx = {cron = "0 * * * *"}\ny = {cron = "5 * * * *"}\n'
+    post = Post(tmp_path, job(every=None) + schedules)
+    post.failing.add("a")
+    post.advance("70m")
+    assert needs(post) == [("x", "failing"), ("y", "failing")]
+    post.failing.clear()
+    control.request_run(post.session, "a")
+    post.advance("1m")
+    assert (needs(post), post.kinds()[-1]) == ([], "recovered")
+
+
+def test_a_resolve_that_matches_nothing_leaves_a_job_failing(tmp_path):
+    post = Post(tmp_path, job(every=None))
+    post.failing.add("a")
+    control.request_run(post.session, "a")
+    post.advance("1h")
+    assert resolve(post.session, "a", "drop", at("00:30"), at("00:40")).failures == 0
+    assert needs(post) == [("default", "failing")]
+    assert resolve(post.session, "a", "drop").failures == 1
+    assert needs(post) == []
+    assert [change.kind for change in changes(post.session, "a")] == ["resolved"]
+
+
+def test_a_job_that_left_its_file_with_an_open_slot_needs_a_person_until_it_is_resolved(tmp_path):
+    post = Post(tmp_path, job('missed = "all"', 'cron = "0 1 1,11 * *"', every=None))
+    post.failing.add("a")
+    post.advance("2h")
+    post.load("")
+    post.advance("1d")
+    [item] = status(post.session).attention
+    assert (item.kind, item.command) == ("removed_owing", "makegood resolve a --drop")
+    assert post.kinds() == ["failing", "open_slots"]
+    resolve(post.session, "a", "drop")
+    post.advance("3d")
+    assert (needs(post), len(post.kinds())) == ([], 2)
+
+
+@pytest.mark.parametrize(("missed", "told"), [("all", 2), ("once", 0)])
+def test_a_job_that_left_its_file_and_owes_runs_is_told_after_a_day(tmp_path, missed, told):
+    post = Post(tmp_path, job(f'missed = "{missed}"', every="1h"))
+    post.load("")
+    post.advance("1d")
+    assert post.kinds() == []
+    post.advance("26h")
+    assert post.kinds() == ["stuck"] * told
+    assert all("it was removed, and owes" in text for text in post.texts())

@@ -319,3 +319,57 @@ def test_a_move_without_the_store_is_seen_and_a_copy_is_a_first_start(shell, how
         new.mkdir()
         (shutil.copy2 if how == "copied" else shutil.move)(old / "makegood.toml", new)
     assert ("the store is new" in shell("tick", cwd=new).stderr) == (how != "copied")
+
+
+def test_a_job_whose_node_is_down_is_told_by_another_daily_until_it_has_run(tmp_path):
+    site = Site(tmp_path, job('node = "b"', every="1h"), start=False)
+    site.start("a")
+    site.advance("55m")
+    assert (site.needs(), site.kinds()) == (["node_down"], [])
+    site.advance("10m")
+    assert site.kinds() == ["unserved"]
+    assert "it runs only on the node 'b', which is down" in site.texts()[0]
+    site.sleep("1d")
+    site.advance("5m")
+    assert site.kinds() == ["unserved"] * 2
+    site.start("b")
+    site.advance("2m")
+    assert (site.needs(), site.kinds()[2:]) == ([], ["recovered"])
+
+
+def test_a_node_that_is_away_for_a_few_minutes_raises_nothing(tmp_path):
+    site = Site(tmp_path, job('node = "b"', every="1m"), start=False)
+    site.start("a")
+    for _ in range(2):
+        site.advance("8m")
+        other = site.start("b")
+        site.advance("2m")
+        other.engine.leave()
+        site.kill(other)
+    assert site.launches
+    assert site.kinds() == []
+
+
+def test_a_success_is_expected_of_a_job_whose_node_is_down(tmp_path):
+    site = Site(tmp_path, job('node = "b"', 'expect_success = "5m"', every="1d"), start=False)
+    site.start("a")
+    site.advance("7m")
+    assert site.kinds() == ["overdue"]
+
+
+def test_a_damaged_job_is_told_daily_until_it_is_mended(tmp_path):
+    site = Site(tmp_path, job(every="1m") + job(name="b", every="1d"))
+    rows, store = site.session.store.driver.rows, "UPDATE jobs SET definition = ? WHERE name = 'a'"
+    [(sound,)] = rows("SELECT definition FROM jobs WHERE name = 'a'")
+    rows(store, (sound[:-9],))
+    site.advance("5m")
+    site.sleep("1d")
+    site.advance("5m")
+    assert site.kinds() == ["damaged"] * 2
+    assert "'a' cannot be used, and will not run" in site.texts()[0]
+    rows(store, (sound,))
+    site.advance("5m")
+    assert (site.needs(), site.kinds()[2:]) == ([], [])
+    site.sleep("1h")
+    site.advance("1m")
+    assert site.kinds()[2:] == ["recovered"]

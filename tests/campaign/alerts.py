@@ -11,7 +11,7 @@ from campaign.witness import require
 Told = namedtuple("Told", "kind at setting")
 """`at` is the true time, and `setting` tells whether the clock has been stepped since."""
 
-TROUBLES = ("failing", "paused", "stuck", "growing", "overdue", "open_slots", "blocked")
+TROUBLES = ("failing", "paused", "stuck", "growing", "overdue", "open_slots", "blocked", "unserved")
 
 
 class Alerts:

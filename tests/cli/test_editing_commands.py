@@ -151,6 +151,7 @@ def test_pause_and_resume_by_tag_with_no_daemon(shell):
         ("once", 6, "skipped", "paused"),
     }
     assert "no job has the tag" in shell("pause", "--tag", "day", exits=2).stderr
+    assert "no job has the tag" in shell("status", "--check", "--tag", "day", exits=2).stderr
     shell("pause", exits=2)
 
 

@@ -65,6 +65,8 @@ def _tell(target: str, resolved: Resolved, after: Report, state: str, then: str,
     if parts := resolved.ranges:
         span = output.span(min(p.first_slot for p in parts), max(p.slot for p in parts), zone)
         output.say(f"Resolved {counted(resolved.count, 'slot')} of {target} as {state}: {span}.")
+    elif resolved.failures:
+        output.say(f"No slot of {target} was open{then}. It no longer counts as failing.")
     elif summary := listed([f"{count:,} {word}" for word, count in counts.items() if count]):
         output.say(f"Nothing was resolved. The slots of {target}{then}: {summary}.")
     else:

@@ -11,6 +11,7 @@ from makegood.cli import output
 from makegood.cli.arguments import job_argument
 from makegood.cli.context import Context, current
 from makegood.cli.output import Cell
+from makegood.errors import InputError
 from makegood.model.digests import digest_of
 from makegood.model.ledger import SENT_NOTE, outcome_in_words
 from makegood.model.waiting import wait_in_short
@@ -19,7 +20,7 @@ from makegood.operations.results import to_json
 from makegood.operations.session import Session
 from makegood.operations.status import ScheduleStatus, Status
 from makegood.store.reports.jobs import defined_by
-from makegood.text import counted, label
+from makegood.text import counted, label, listed, quoted
 
 SHOWN = 200
 ALERTS_SHOWN = 3
@@ -55,6 +56,9 @@ def status(
             program=output.program(),
         )
         found = _all_pages(page) if whole else page()
+        if check and tags and found.ok and not page(attention_only=False, limit=1).schedules:
+            # A monitor would stay green after a tag was renamed.
+            raise InputError(f"no job has the tag {listed([quoted(tag) for tag in tags], 'or')}")
         if not found.daemon:
             _warn_of_the_file(context, session)
     zone = context.host.zone()

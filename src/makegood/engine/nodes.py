@@ -6,6 +6,7 @@ from collections.abc import Callable, Container
 from msgspec import Struct
 from msgspec.structs import replace
 
+from makegood.engine.absences import Absences
 from makegood.engine.store_watch import LastReview
 from makegood.errors import TimingError
 from makegood.model.attempt import Orphan, Reading
@@ -57,6 +58,7 @@ class NodeState(Struct, frozen=True):
     checks_in: bool = False
     """Whether its engine is stepped on the real clock, so that others can tell if it stalls."""
     watch: LastReview = LastReview()
+    absences: Absences = Absences()
 
     @classmethod
     def new(cls, name: str, role: Role, *, checks_in: bool) -> "NodeState":

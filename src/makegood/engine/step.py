@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from makegood.engine import decide, linking, nodes, pipelines, store_watch
+from makegood.engine import absences, decide, linking, nodes, pipelines, store_watch
 from makegood.engine.clock_reading import with_outages
 from makegood.engine.in_flight import InFlight, PendingWrites
 from makegood.engine.nodes import NodeState
@@ -71,6 +71,8 @@ class Step:
         """The ids of the jobs that it locked, among which lies the cause if it raises."""
         self._woken: set[int] = set()
         """Those of them that were woken by a job that they need."""
+        self._unserved: set[int] = set()
+        """Those that have work which no live node can do."""
         self._spans: dict[str, list[tuple[Span, ...]]] = {}
         """The timings, as loaded, of those that other jobs need."""
         self.jobs: list[Job] = []
@@ -90,9 +92,12 @@ class Step:
         capacity = Capacity()
         if mode == "start":
             capacity = self._in_flight.capacity(self.request.settings, context.ctx.reading)
+            self._watch_absences(tx)
         crowded = self._claim(tx, mode, capacity)
         self._load(tx)
         self._decide(tx, mode, capacity)
+        if self._unserved:
+            absences.note(self.jobs, context.state.absences, context.ctx)
         save(tx, self.jobs, context.ctx)
         self._pass_on_timings(tx)
         self.more |= any(capacity.places(queue) for queue in crowded)
@@ -131,6 +136,18 @@ class Step:
             watch, meta = store_watch.review(tx, watch, state.node, ctx)
             context.state, context.ctx = replace(state, watch=watch), replace(ctx, meta=meta)
 
+    def _watch_absences(self, tx: Transaction) -> None:
+        context, state, awake = self.context, self.context.state, self.context.ctx.reading.awake
+        found = state.absences if context.unbroken else absences.Absences()
+        if not (state.node.is_lasting and state.node.unserved):
+            found = absences.Absences()
+        elif found.is_stale(awake):
+            found = absences.look(tx, found, state.node, awake)
+            if lanes := found.lasting(awake):
+                self._unserved = set(tx.queues.due_in(lanes, context.ctx.now, BATCH))
+        if found != state.absences:
+            context.state = replace(state, absences=found)
+
     @property
     def _is_peer_check_due(self) -> bool:
         due_at = self.context.state.peer_check_at()
@@ -155,7 +172,7 @@ class Step:
         Returns the queues that may hold more than was claimed.
         """
         request, ctx = self.request, self.context.ctx
-        ids = request.writes.job_ids() | self._scope.job_ids(ctx.now)
+        ids = request.writes.job_ids() | self._scope.job_ids(ctx.now) | self._unserved
         if request.suspect is not None:
             ids = {request.suspect}
         tx.jobs.lock(ids)

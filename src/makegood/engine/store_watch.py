@@ -1,4 +1,4 @@
-"""An engine's watch over the store as a whole: nodes that have stalled, and daily reminders.
+"""An engine's watch over the store as a whole: stalled nodes, damaged jobs, and daily reminders.
 
 Invariant: what was alerted when is in the store's own record, which is changed under its lock in
 the transaction that posts the alerts. So they leave once, whichever node raises them.
@@ -17,7 +17,7 @@ from makegood.policy import check_ins
 from makegood.policy.alerts import store_wide
 from makegood.policy.alerts.rules import Raised
 from makegood.policy.alerts.store_wide import Concern
-from makegood.store.reports.jobs import defined_by
+from makegood.store.reports.jobs import defined_by, schedules_of, set_aside
 from makegood.store.store import Transaction
 from makegood.timing.instants import SECOND, Duration, earliest
 
@@ -25,6 +25,7 @@ CONFIRM = 10 * SECOND
 """How long a stall is watched before its alert. All nodes are late after an outage of the store."""
 REVIEW_EVERY = check_ins.HEARTBEAT // 2
 """The first step after this time makes a review. No step is made for the sake of that."""
+DAMAGED_SHOWN = 10
 
 
 class LastReview(Struct, frozen=True):
@@ -93,6 +94,9 @@ def _concerns(
     tx: Transaction, watch: LastReview, own: Node, ctx: TimeContext
 ) -> tuple[LastReview, dict[str, Concern]]:
     concerns = store_wide.of_doubt(ctx.meta.clock, ctx.reading.wall)
+    if damaged := set_aside(tx.driver, DAMAGED_SHOWN):
+        names = {schedule.job for schedule in schedules_of(tx.driver, damaged)}
+        concerns |= store_wide.of_damage(sorted(names))
     for path, state in ctx.meta.files.items():
         if state.problems and (path == own.source or _is_in_use(tx, path)):
             alert = Raised("invalid", state.problems[0])

@@ -12,6 +12,7 @@ Kind = Literal[
     "failing",
     "paused",
     "missed",
+    "unserved",
     "stuck",
     "growing",
     "overdue",
@@ -20,6 +21,7 @@ Kind = Literal[
     "clock",
     "invalid",
     "stalled",
+    "damaged",
     "unwritable",
     "new_store",
     "refused",
@@ -57,6 +59,10 @@ class AlertState(Struct, omit_defaults=True):
     """The last of them, in words."""
     by_hand: bool = False
     """Whether that was a manual run."""
+    failed_slot: Instant | None = None
+    """The latest of their slots."""
+    unserved: str = ""
+    """Why no live node can run it, once that has lasted. An engine that can run it clears this."""
     stuck: bool = False
     paused_at: Instant | None = None
     trend: Trend | None = None

@@ -17,7 +17,7 @@ from makegood.operations.results import Slot, datetime_of
 from makegood.operations.session import load_jobs
 from makegood.operations.snapshot import Snapshot
 from makegood.operations.wording import command, elapsed, failure
-from makegood.policy import control, expectations
+from makegood.policy import control, expectations, states
 from makegood.policy.alerts.rules import (
     RISES,
     blocked_in_words,
@@ -183,6 +183,9 @@ def _troubles(
             text = f"removed while it owes {counted(owed, 'run')}; define it again, or drop"
             what, fix = _how_to_drop(job, schedule, program)
             yield "removed_owing", f"{text} {what}", fix
+        elif count := states.listed_open_slots(job, schedule):
+            text = f"removed while {open_slots_in_words(count)}; define it again, or `resolve`"
+            yield "removed_owing", text, command(program, "resolve", target, "--drop")
         return
     absence, trouble = snapshot.absence(schedule.lane), state.trouble or AlertState()
     has_work = is_due(snapshot, schedule) or (state.next_slot is not None and not schedule.halted)

@@ -9,8 +9,9 @@ from makegood.model.job import Job, Schedule
 from makegood.model.ledger import Entry
 from makegood.operations import backfill_slots, pipelines
 from makegood.operations.backfill_slots import KnownSlots, Span, not_owed, without
-from makegood.operations.snapshot import Absence, Snapshot
+from makegood.operations.snapshot import Snapshot
 from makegood.policy import ranges
+from makegood.policy.absence import Absence
 from makegood.policy.needs.graph import job_of, named_by
 from makegood.policy.needs.upstream import Upstream
 from makegood.policy.slots import FOREVER, clip, is_history, slots_of

@@ -2,29 +2,20 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from makegood.engine.clock_reading import with_outages
 from makegood.model.clock import TimeContext
 from makegood.model.job import Job, Schedule
 from makegood.model.ledger import Entry
-from makegood.model.node import COMMAND, TASK, Node, split_lane
+from makegood.model.node import Node, split_lane
 from makegood.operations.session import raise_if_damaged
 from makegood.policy import advance
+from makegood.policy.absence import Absence, absence_of
 from makegood.policy.clock import rules as clock_rules
 from makegood.store.store import Transaction
-from makegood.text import listed
 from makegood.timing.instants import MINUTE
-
-
-class Absence(Struct, frozen=True):
-    """Why no live process would run a schedule."""
-
-    kind: Literal["no_daemon", "node_down", "no_code"]
-    text: str
 
 
 class Snapshot:
@@ -72,17 +63,7 @@ class Snapshot:
         raise_if_damaged(self.tx, job)
 
     def absence(self, lane: str) -> Absence | None:
-        need, pinned = split_lane(lane)
-        if not self.daemons:
-            return Absence("no_daemon", "no daemon is running")
-        allowed = [node for node in self.daemons if not pinned or node.name in pinned]
-        if not allowed:
-            names = listed([repr(name) for name in pinned], "or")
-            down = "which is down" if len(pinned) == 1 else "which are all down"
-            return Absence("node_down", f"it runs only on the node {names}, {down}")
-        if all(lane in node.unserved for node in allowed):
-            return Absence("no_code", f"no live node {_lacking(need)}")
-        return None
+        return absence_of(lane, self.daemons)
 
     def is_orphan(self, entry: Entry) -> bool:
         """Whether the ledger has it as running although its owner is dead."""
@@ -107,11 +88,3 @@ class Snapshot:
         pinned = split_lane(lane)[1]
         known = [node for node in self.past_daemons if not pinned or node.name in pinned]
         return max(known, key=lambda node: node.seen_at, default=None)
-
-
-def _lacking(need: str) -> str:
-    if need == COMMAND:
-        return "runs commands"
-    if need == TASK:
-        return "has a Celery app to send its task through"
-    return f"has the function {':'.join(need.split(':')[1:3]).removeprefix('@')}"

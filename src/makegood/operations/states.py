@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal
 
 from makegood.errors import InputError
+from makegood.model.alert import AlertState
 from makegood.model.job import Job, Schedule
 from makegood.model.ledger import Entry, FollowUp, State
 from makegood.operations.changes import checked_note, of_command
@@ -45,6 +46,8 @@ class Resolved:
     job: str
     count: int
     ranges: tuple[ScheduleRange, ...]
+    failures: int
+    """Failed runs in a row that no longer make the job "failing"."""
 
 
 def slot_states(tx: Transaction, jobs: Iterable[Job]) -> dict[int, SlotStates]:
@@ -116,18 +119,22 @@ def resolve(
     note = checked_note(note)
     name, wanted = split_target(target)
     found: list[ScheduleRange] = []
+    cleared = 0
     with session.write() as (tx, ctx):
         save(tx, up_to_date(tx, ctx, [job_named(tx, name)]), ctx)
         job = job_named(tx, name)
         known = slot_states(tx, [job])
         for schedule in schedules_named(job, wanted):
-            clear_failures(schedule.state.trouble)
             sorter = known[schedule.id]
             entries = tx.entries.undone(schedule.id, first, last, sorter.covered)
             follow_up: FollowUp = "resolved_done" if how == "done" else "resolved_drop"
-            if parts := list(states.resolve(sorter, entries, first, last, follow_up)):
+            parts = list(states.resolve(sorter, entries, first, last, follow_up))
+            trouble = schedule.state.trouble or AlertState()
+            if parts or (trouble.failures and first <= (trouble.failed_slot or first) <= last):
+                cleared += trouble.failures
+                clear_failures(trouble)
                 found += [build(ScheduleRange, part, schedule=schedule.spec.name) for part in parts]
                 record = of_command(ctx, job, schedule, "resolved", parts, option=how, note=note)
                 tx.changes.add([record])
         save(tx, [job], ctx)
-    return Resolved(name, sum(each.count for each in found), tuple(found))
+    return Resolved(name, sum(each.count for each in found), tuple(found), cleared)

@@ -10,6 +10,8 @@ from makegood.policy import accounting, arming, attempts, control, definitions
 def to_now(job: Job, schedule: Schedule, ctx: TimeContext, *, keep_zone: bool = False) -> None:
     """Account for the schedule's slots up to now."""
     state = schedule.state
+    if state.trouble is not None and ctx.attended:
+        state.trouble.unserved = ""
     if state.paused is not None:
         _end_pause_if_over(job, schedule, state.paused, ctx)
     if schedule.open or (state.next_slot is not None and state.next_slot <= ctx.now):

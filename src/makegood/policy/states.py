@@ -9,6 +9,7 @@ range is split where its slots come to differ in those.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
+from makegood.model.declared import is_added
 from makegood.model.job import Job, Schedule, ScheduleState
 from makegood.model.ledger import CLOSED, OWN, PASSED_OVER, Entry, FollowUp, State
 from makegood.policy import ranges, retention
@@ -130,6 +131,13 @@ class SlotStates:
             return "owed"
         removed = self.schedule.state.removed_at is not None
         return "not_needed" if removed and is_one_shot(self.schedule, entry) else "open"
+
+
+def listed_open_slots(job: Job, schedule: Schedule) -> int:
+    """How many need a person. Removal ends that only for a one-shot, or a job that was added."""
+    state = schedule.state
+    is_over = state.removed_at is not None and (schedule.spec.kind == "at" or is_added(job))
+    return 0 if is_over else state.open_slots
 
 
 def note_closed(job: Job, schedule: Schedule) -> None:

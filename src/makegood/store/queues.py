@@ -63,6 +63,13 @@ class Queues:
         )
         return [job_id for (job_id,) in rows]
 
+    def due_in(self, lanes: Collection[str], now: Instant, limit: int) -> list[int]:
+        """Jobs in those lanes that wait or are due, the latest first. They are not locked."""
+        sql = "SELECT job_id FROM schedules WHERE lane {in_texts} AND "
+        queued = self._driver.column(sql + "queue IS NOT NULL LIMIT ?", (lanes, limit))
+        sql += "wake_at <= ? ORDER BY wake_at DESC LIMIT ?"
+        return (self._driver.column(sql, (lanes, now, limit)) + queued)[:limit]
+
     def ready(
         self,
         queue: int,

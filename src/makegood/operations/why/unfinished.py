@@ -3,11 +3,11 @@
 from makegood.model.ledger import QUEUED, Entry
 from makegood.model.waiting import wait_of
 from makegood.operations.backlog import backlogs, finish, pending
-from makegood.operations.snapshot import Absence
 from makegood.operations.upcoming import window_text
 from makegood.operations.why import final
 from makegood.operations.why.facts import Advice, Answer, Facts
 from makegood.operations.wording import duration_in_words, elapsed, failure
+from makegood.policy.absence import Absence
 from makegood.policy.clock.rules import doubt_in_words
 from makegood.policy.slots import slots_for
 from makegood.store.reports import jobs as job_reports

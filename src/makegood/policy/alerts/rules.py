@@ -22,7 +22,7 @@ from makegood.model.waiting import reason_in_short, wait_in_short
 from makegood.policy import expectations
 from makegood.policy.attempts import MAX_INTERRUPTIONS, failure_in_words
 from makegood.policy.clock.rules import doubt_in_words
-from makegood.policy.states import is_blocked_for_good
+from makegood.policy.states import is_blocked_for_good, listed_open_slots
 from makegood.text import counted, quoted
 from makegood.timing.durations import format_duration
 from makegood.timing.instants import DAY, HOUR, MINUTE, SECOND, Duration, Instant, format_local
@@ -34,6 +34,8 @@ RISES = 3
 """How often a backlog must have grown, for an hour or `stuck_after`, before it "keeps growing"."""
 DEFINED_WITHIN = 10 * MINUTE
 """An application may define a job a while after one that needs it."""
+ABSENT_FOR = 10 * MINUTE
+"""A deploy may leave a job without its node or its application for a while."""
 
 Outages = Callable[[Instant, Instant], Sequence[Outage]]
 """Finds the outages that touch a span. It is called only for a run that looks stuck."""
@@ -41,6 +43,7 @@ IsWanted = Callable[[str], bool]
 """Whether any schedule waits for a lock. It is called only for a slow run that holds it."""
 
 _BY_REQUEST = frozenset({"paused", "removed", "held"})
+_AFTER_REMOVAL = frozenset({"stuck", "open_slots"})
 
 
 class Raised(Struct, gc=False):
@@ -95,15 +98,16 @@ def _review(
     failed = _failing(job, schedule, trouble, closed)
     found = (
         _paused(schedule, trouble),
+        Raised("unserved", trouble.unserved) if trouble.unserved and not schedule.halted else None,
         Raised("stuck", stuck) if stuck else None,
         _still_failing(job, schedule, trouble),
         _growing(job, schedule, trouble, ctx),
         Raised("overdue", overdue) if overdue else None,
-        _open_slots(schedule),
+        _open_slots(job, schedule),
         _unknown_need(schedule, trouble, ctx) or _blocked(schedule),
     )
     removed = schedule.state.removed_at is not None
-    holding = [] if removed else [alert for alert in found if alert]
+    holding = [each for each in found if each and (not removed or each.kind in _AFTER_REMOVAL)]
     trouble.holding = tuple(alert.kind for alert in holding)
     news = [_news(trouble, holding, failed, ctx.now), _missed(schedule)]
     raised = [alert for alert in news if alert and _is_due(trouble, alert, ctx.now)]
@@ -189,11 +193,16 @@ def _failing(
     job: Job, schedule: Schedule, trouble: AlertState, closed: list[Entry]
 ) -> Raised | None:
     raised = None
+    if trouble.failures and any(map(_has_succeeded_by_hand, job.schedules)):
+        clear_failures(trouble)
     for entry in closed:
         if entry.outcome == "succeeded":
-            clear_failures(trouble)
+            # A backfill of an earlier slot says nothing of the runs that have failed since.
+            if entry.trigger != "backfill" or entry.slot >= (trouble.failed_slot or entry.slot):
+                clear_failures(trouble)
         elif is_failure(schedule, entry):
             trouble.failures += 1
+            trouble.failed_slot = max(entry.slot, trouble.failed_slot or entry.slot)
             if trouble.failures >= job.spec.notify_after:
                 how = f"failed ({failure_in_words(entry)})"
                 how = how if entry.outcome == "failed" else "was interrupted"
@@ -202,6 +211,12 @@ def _failing(
                 trouble.failure, trouble.by_hand = text, entry.trigger == "manual"
                 raised = Raised("failing", text, desktop=not trouble.by_hand)
     return raised
+
+
+def _has_succeeded_by_hand(schedule: Schedule) -> bool:
+    """A manual run is the job's, though it stands in the ledger of only one schedule."""
+    runs = (entry for entry in schedule.closed if entry.trigger == "manual" and not entry.void)
+    return any(run.outcome == "succeeded" for run in runs)
 
 
 def _still_failing(job: Job, schedule: Schedule, trouble: AlertState) -> Raised | None:
@@ -215,6 +230,19 @@ def clear_failures(trouble: AlertState | None) -> None:
     """After a success, or when a person has dealt with them."""
     if trouble is not None:
         trouble.failures, trouble.failure, trouble.by_hand = 0, "", False
+        trouble.failed_slot = None
+
+
+def note_absence(
+    job: Job, schedule: Schedule, why: str, lasted: Duration, ctx: TimeContext
+) -> None:
+    """No live node has been able to run the schedule for that long. It matters once work is due."""
+    state = schedule.state
+    is_due = state.next_slot is not None and state.next_slot + state.offset <= ctx.now
+    is_long = lasted >= min(ABSENT_FOR, job.spec.stuck_after)
+    if (is_due or schedule.open) and is_long and not schedule.halted:
+        state.trouble = state.trouble or AlertState()
+        state.trouble.unserved = why
 
 
 def _paused(schedule: Schedule, trouble: AlertState) -> Raised | None:
@@ -233,8 +261,8 @@ def open_slots_in_words(count: int) -> str:
     return f"{counted(count, 'slot')} {'is' if count == 1 else 'are'} open"
 
 
-def _open_slots(schedule: Schedule) -> Raised | None:
-    count = schedule.state.open_slots
+def _open_slots(job: Job, schedule: Schedule) -> Raised | None:
+    count = listed_open_slots(job, schedule)
     return Raised("open_slots", open_slots_in_words(count)) if count else None
 
 
@@ -312,6 +340,8 @@ def _stuck(
     """In words, what has lasted `stuck_after`, or is slow and holds back slots."""
     now, limit, state = ctx.now, job.spec.stuck_after, schedule.state
     entry, since = _oldest(schedule, now)
+    if state.removed_at is not None:
+        return _owed_since_removal(job, schedule, state.removed_at, now)
     if entry is None:
         return None
     known = state.trouble is not None and state.trouble.stuck
@@ -332,6 +362,20 @@ def _stuck(
     if not (known or _can_judge(schedule, ctx, min(limit, MINUTE))):
         return None
     return _stuck_in_words(schedule, entry, now - since)
+
+
+def _owed_since_removal(
+    job: Job, schedule: Schedule, removed_at: Instant, now: Instant
+) -> str | None:
+    """A job may have left its file by mistake, and then nothing else would tell."""
+    owed = [entry for entry in schedule.open if entry.outcome == "pending"]
+    if not owed:
+        return None
+    due_at = max(removed_at, min(entry.first_slot for entry in owed)) + job.spec.stuck_after
+    if now < due_at:
+        _wake_by(schedule, due_at)
+        return None
+    return f"it was removed, and owes {counted(sum(entry.count for entry in owed), 'run')}"
 
 
 def _stuck_in_words(schedule: Schedule, entry: Entry, duration: Duration) -> str:

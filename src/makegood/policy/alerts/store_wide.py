@@ -8,13 +8,15 @@ from msgspec.structs import replace
 
 from makegood.model.clock import Clock, Meta
 from makegood.model.node import Node
-from makegood.policy.alerts.rules import Raised, of_clock
+from makegood.policy.alerts.rules import REPEAT_AFTER, Raised, of_clock
+from makegood.text import listed
 from makegood.timing.instants import DAY, SECOND, Instant, format_instant
 
 NEW_STORE = (
     "it is empty, though the jobs file had one before: history, pauses and owed runs are gone"
 )
 _NODE = "the node "
+_STORE = "the store"
 
 
 class Concern(NamedTuple):
@@ -44,6 +46,12 @@ def about_file(path: str, alert: Raised) -> Concern:
     return Concern(name, replace(alert, text=text))
 
 
+def of_damage(jobs: Sequence[str]) -> dict[str, Concern]:
+    """`jobs` is the names of some that an engine has set aside."""
+    text = f"{listed([repr(name) for name in jobs])} cannot be used, and will not run"
+    return {_STORE: Concern(_STORE, Raised("damaged", text))} if jobs else {}
+
+
 def name_of(node: Node) -> str:
     return f"{_NODE}{node.name!r} (pid {node.pid})"
 
@@ -71,9 +79,14 @@ def review(
     after, due = {}, []
     for key, concern in concerns.items():
         last = alerted.get(key)
-        is_due = is_about_node(key) if last is None else wall - last >= DAY
+        is_due = (is_about_node(key) or key == _STORE) if last is None else wall - last >= DAY
         after[key] = wall if is_due or last is None or last > wall else last
         due += [concern] if is_due else []
     over = Raised("recovered", "it is scheduling again, or has been stopped or replaced")
     due += [Concern(key, over) for key in alerted if key not in concerns and is_about_node(key)]
+    if _STORE in alerted and _STORE not in concerns:
+        if 0 <= wall - alerted[_STORE] < REPEAT_AFTER:  # A job may break one step in every few.
+            after[_STORE] = alerted[_STORE]
+        else:
+            due.append(Concern(_STORE, Raised("recovered", "no job in it is damaged any more")))
     return after, due

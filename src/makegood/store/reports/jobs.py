@@ -12,7 +12,7 @@ from makegood.model.job import AT_ONCE
 from makegood.model.spec import DEFAULT_SCHEDULE, JobSpec
 from makegood.store.driver import Driver
 from makegood.store.entries import IS_RUNNING
-from makegood.store.jobs import DAMAGED, REMOVED, TROUBLED
+from makegood.store.jobs import DAMAGED, NEEDS_A_PERSON, REMOVED, TROUBLED
 from makegood.timing.instants import Instant
 
 SOONEST = 20_000
@@ -155,13 +155,15 @@ def troubled(driver: Driver, limit: int) -> list[int]:
 
 def set_aside(driver: Driver, limit: int) -> list[int]:
     """The jobs that an engine has found damaged."""
-    sql = "SELECT job_id FROM schedules WHERE marks > 0 AND (marks & ?) > 0 LIMIT ?"
-    return driver.column(sql, (DAMAGED, limit))
+    sql = "SELECT job_id FROM schedules WHERE marks > 0 AND marks >= ? AND (marks & ?) > 0 LIMIT ?"
+    return driver.column(sql, (DAMAGED, DAMAGED, limit))
 
 
 def removed_owing(driver: Driver, limit: int) -> list[int]:
-    sql = f"SELECT s.job_id FROM schedules s WHERE s.marks > 0 AND (s.marks & ?) > 0 AND {_OWES}"
-    return driver.column(sql + " LIMIT ?", (REMOVED, limit))
+    """Those that were removed with runs that are owed, or with open slots."""
+    sql = "SELECT s.job_id FROM schedules s WHERE s.marks > 0 AND (s.marks & ?) > 0"
+    sql += f" AND (s.marks >= ? OR {_OWES}) LIMIT ?"
+    return driver.column(sql, (REMOVED, NEEDS_A_PERSON, limit))
 
 
 def with_work_due(driver: Driver, now: Instant, limit: int) -> list[int]:
