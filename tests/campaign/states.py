@@ -80,8 +80,10 @@ class Slots:
 
     def state_until(self, piece, slot):
         """That of its slots up to there. A folded range that nothing lists is never cut."""
+        waiting = (b for b in self.backfills if b.outcome in OPEN and b.slot > piece.after)
+        state = piece.state if any(b.first_slot <= slot for b in waiting) else piece.ended
         is_covered = not piece.row.required and slot <= self._covered
-        return "done" if piece.state == "open" and is_covered else piece.state
+        return "done" if state == "open" and is_covered else state
 
     def listing_of(self, row):
         return next((span.listing for span in self.spans if span.revision == row.revision), None)
