@@ -39,7 +39,6 @@ class Alerts:
     def _see(self, key, told):
         if told.kind == "recovered" and is_knowable(self._witness, key):
             undone = Slots(self._witness, key).needing_a_person()
-            undone = [piece for piece in undone if piece.row.reason != "needs"]
             require(not undone, "recovered", key, *undone[:1])
         elif told.kind != "recovered":
             self._hold_pace(key, told)

@@ -112,3 +112,17 @@ def test_a_paused_job_tells_of_its_blocked_slots_once_their_cause_no_longer_does
     control.pause(post.session, "load")
     repair(post)
     assert ("data", "blocked") in told(post)
+
+
+def test_a_step_does_not_recover_while_it_has_blocked_slots(tmp_path):
+    post = pipeline(tmp_path)
+    fail_twice(post)
+    post.failing.add("report")
+    control.request_run(post.session, "report")
+    post.advance("1m")
+    post.failing.clear()
+    post.advance("2h")
+    assert post.kinds() == ["failing", "failing"]
+    repair(post)
+    names = [line.name for alert in post.contents()[2:] for line in alert.lines]
+    assert ({*post.kinds()[2:]}, sorted(names)) == ({"recovered"}, ["extract", "report"])
