@@ -256,7 +256,7 @@ class Books:
         """What is true once the faults have ended and the engines have nothing to do now."""
         witness, machine = self._witness, self._witness.machine
         wall = machine.read().wall
-        default_zone = "UTC" if witness.shared else machine.zone_name
+        default_zone = witness.zones[0] if witness.shared else machine.zone_name
         for key, state in self.states.items():
             plan = witness.plans[key]
             if not is_defined(witness, key):
