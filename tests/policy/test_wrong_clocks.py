@@ -116,3 +116,14 @@ def test_two_engines_record_one_step_once_though_no_awake_time_lies_between(tmp_
     step(rig, HOUR)
     with rig.session.read() as (tx, ctx):
         assert [outage.cause for outage in tx.nodes.outages(0, ctx.now)] == ["clock"]
+
+
+def test_a_sleep_that_ends_a_doubt_about_the_clock_costs_no_run(tmp_path):
+    rig = Rig(tmp_path, '[jobs.a]\ncommand = "true"\ncron = "0 * * * *"\ngrace = "30m"\n')
+    rig.takes["a"] = "10m"
+    rig.advance("61m")
+    step(rig, -400 * DAY)
+    rig.machine.error += 400 * DAY
+    rig.machine.sleep(HOUR)
+    rig.advance("30m")
+    assert [launch.slot for launch in rig.launches] == [at("01:00"), at("02:00")]

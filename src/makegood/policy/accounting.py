@@ -148,7 +148,9 @@ def _on_time(schedule: Schedule, slot: Instant, ctx: TimeContext) -> bool:
 
 
 def _fell_in_sleep(due: Instant, ctx: TimeContext) -> bool:
-    return any(o.cause == "asleep" and o.started_at <= due <= o.ended_at for o in ctx.outages)
+    """An outage that is put down to the clock may hide a sleep."""
+    sleeps = (outage for outage in ctx.outages if outage.cause in ("asleep", "clock"))
+    return any(outage.started_at <= due <= outage.ended_at for outage in sleeps)
 
 
 def _enter(schedule: Schedule, found: list[Entry], ctx: TimeContext) -> None:
