@@ -387,3 +387,15 @@ def test_a_first_repair_reads_the_windows_of_the_slots_that_it_makes_done(tmp_pa
     rig.advance("1m")
     assert rig.launches[-1].since == at("00:00") + since * HOUR
     assert in_short(rig) == ("open open done" if since else "done done done")
+
+
+def test_a_window_begins_at_an_own_success_from_before_the_first_slot(tmp_path):
+    rig = Rig(tmp_path, hourly("all"), now="05:30")
+    rig.failing.add("a")
+    rig.advance("1h")
+    rig.failing.clear()
+    rig.load('[jobs.a]\ncommand = "true"\nmissed = "all"\nat = 2027-01-11T02:00:00Z\n')
+    rig.advance("1m")
+    backfill(rig.session, "a", at("06:00"), at("06:00"), only="failed")
+    rig.advance("1m")
+    assert (rig.launches[-1].since, rig.launches[-1].slot) == (at("02:00"), at("06:00"))

@@ -84,7 +84,8 @@ def since_among(schedule: Schedule, entry: Entry, near: Iterable[Entry]) -> Inst
         latest = max([latest, *(e.slot for e in schedule.open if e.own and e.slot < entry.slot)])
     # The time before the schedule's first slot is not owed, so its own slots leave that out.
     state = schedule.state
-    crosses = is_history(state, latest) and not is_history(state, entry.slot)
+    is_backfilled = any(by_repair for _, end, by_repair in windows if end == latest)
+    crosses = is_backfilled and is_history(state, latest) and not is_history(state, entry.slot)
     return state.origin if crosses else latest
 
 
