@@ -234,7 +234,8 @@ def ending_in_words(entry: Entry) -> str:
         return f"sent to the broker; {SENT_NOTE}"
     if entry.outcome == "succeeded":
         summary = f": {entry.detail.summary}" if entry.detail.summary else ""
-        return f"succeeded in {lasted(entry)}{summary}"
+        took = lasted(entry)
+        return f"succeeded in {took}{summary}" if took else f"succeeded{summary}"
     if entry.outcome == "failed":
         return f"failed ({failure_in_words(entry)})"
     if entry.outcome in ("pending", "running"):
