@@ -394,4 +394,16 @@ def test_a_job_that_left_its_file_and_owes_runs_is_told_after_a_day(tmp_path, mi
     assert post.kinds() == []
     post.advance("26h")
     assert post.kinds() == ["stuck"] * told
-    assert all("it was removed, and owes" in text for text in post.texts())
+    assert all("it was removed, and still owes runs" in text for text in post.texts())
+
+
+def test_the_repair_of_a_slot_ends_failing_though_a_manual_run_failed_since(tmp_path):
+    post = Post(tmp_path, job('missed = "all"', 'cron = "0 1 11 * *"', every=None))
+    post.failing.add("a")
+    post.advance("65m")
+    control.request_run(post.session, "a")
+    post.advance("1m")
+    post.failing.clear()
+    backfill(post.session, "a", at("01:00"), at("01:00"), only="failed")
+    post.advance("1m")
+    assert (needs(post), post.kinds()) == ([], ["failing", "recovered"])

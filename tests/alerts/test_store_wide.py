@@ -11,8 +11,10 @@ from makegood.alerts.channels import Channels
 from makegood.alerts.programs import UndeliveredError
 from makegood.config.file import load
 from makegood.daemon.store_alarm import StoreAlarm
+from makegood.engine import absences
 from makegood.engine.scope import TickScope
 from makegood.host import notes
+from makegood.operations import control
 from makegood.operations.defining import load_file
 from makegood.operations.session import Session
 from makegood.operations.status import status
@@ -321,33 +323,68 @@ def test_a_move_without_the_store_is_seen_and_a_copy_is_a_first_start(shell, how
     assert ("the store is new" in shell("tick", cwd=new).stderr) == (how != "copied")
 
 
+def days_pass(site, days):
+    for _ in range(days):
+        site.sleep("1d")
+        site.advance("12m")
+
+
 def test_a_job_whose_node_is_down_is_told_by_another_daily_until_it_has_run(tmp_path):
     site = Site(tmp_path, job('node = "b"', every="1h"), start=False)
     site.start("a")
-    site.advance("55m")
+    days_pass(site, 1)
     assert (site.needs(), site.kinds()) == (["node_down"], [])
-    site.advance("10m")
-    assert site.kinds() == ["unserved"]
-    assert "it runs only on the node 'b', which is down" in site.texts()[0]
-    site.sleep("1d")
-    site.advance("5m")
+    days_pass(site, 2)
     assert site.kinds() == ["unserved"] * 2
+    assert "it runs only on the node 'b', which is down" in site.texts()[0]
     site.start("b")
     site.advance("2m")
     assert (site.needs(), site.kinds()[2:]) == ([], ["recovered"])
 
 
-def test_a_node_that_is_away_for_a_few_minutes_raises_nothing(tmp_path):
-    site = Site(tmp_path, job('node = "b"', every="1m"), start=False)
+def test_a_node_that_only_ticks_raises_nothing(tmp_path):
+    site = Site(tmp_path, job('node = "b"', 'stuck_after = "10m"', every="3m"), start=False)
     site.start("a")
-    for _ in range(2):
-        site.advance("8m")
-        other = site.start("b")
-        site.advance("2m")
-        other.engine.leave()
-        site.kill(other)
+    for _ in range(6):
+        site.advance("301s")
+        tick = site.start("b", scope=TickScope())
+        site.advance("2s")
+        tick.engine.leave()
+        site.kill(tick)
     assert site.launches
     assert site.kinds() == []
+
+
+@pytest.mark.parametrize("off", ["exclude", "pause"])
+def test_a_node_is_missed_only_after_days_off_or_a_pause(tmp_path, off):
+    keys = ['exclude = "mon..wed"'] if off == "exclude" else []
+    site = Site(tmp_path, job('node = "b"', *keys, every="1h"), start=False)
+    site.start("a")
+    if off == "pause":
+        control.pause(site.session, "a", until=site.machine.now + 3 * DAY)
+    days_pass(site, 3)
+    assert site.kinds() == []
+    days_pass(site, 2)
+    assert set(site.kinds()) == {"unserved"}
+
+
+def test_removing_a_job_whose_node_is_down_ends_its_alerts(tmp_path):
+    site = Site(tmp_path, job('node = "b"', every="1h"), start=False)
+    site.start("a")
+    days_pass(site, 2)
+    site.load("")
+    days_pass(site, 3)
+    assert (site.needs(), site.kinds()) == ([], ["unserved"])
+
+
+def test_each_of_many_jobs_whose_node_is_down_gets_its_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr(absences, "PAGE", 2)
+    jobs = (job('node = "b"', name=name, notify=f"json://{name}", every="1h") for name in "vwxyz")
+    site = Site(tmp_path, "".join(jobs), start=False)
+    site.start("a")
+    days_pass(site, 2)
+    told = [message.address for _, message, _ in site.got if message.channel == "notify"]
+    assert sorted(told) == [f"json://{name}" for name in "vwxyz"]
 
 
 def test_a_success_is_expected_of_a_job_whose_node_is_down(tmp_path):

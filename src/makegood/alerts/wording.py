@@ -33,7 +33,7 @@ _ADVICE: dict[Kind, str] = {
     "failing": "`makegood why JOB` tells more.",
     "paused": "`makegood why JOB` tells more, and `makegood resume JOB` lets it go on.",
     "missed": "`makegood history JOB` lists them.",
-    "unserved": "Start its node or application, or remove it. `makegood why JOB` tells more.",
+    "unserved": "`makegood why JOB` tells more. Start its node or application, or remove it.",
     "stuck": "`makegood why JOB` tells more.",
     "growing": "`makegood status` shows the backlog.",
     "overdue": "`makegood why JOB` tells more.",

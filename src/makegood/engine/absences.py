@@ -11,13 +11,15 @@ from msgspec import Struct
 from makegood.model.clock import TimeContext
 from makegood.model.job import Job
 from makegood.model.node import Node
-from makegood.policy.absence import absence_of
-from makegood.policy.alerts.rules import note_absence
+from makegood.policy.absence import absence_of, note_absence
+from makegood.store.queues import Place
 from makegood.store.store import Transaction
 from makegood.timing.instants import MINUTE, SECOND, Duration
 
 LOOK_EVERY = 30 * SECOND
 """The first step after this time takes a look. No step is made for the sake of that."""
+PAGE = 250
+"""The most schedules that are due, and the most that are queued, for one look."""
 RESTART = MINUTE
 """Nodes and applications get this long to come back before their schedules are judged at all."""
 
@@ -28,22 +30,27 @@ class Absences(Struct, frozen=True):
     looked_at: Duration | None = None
     lanes: dict[str, tuple[Duration, str]] = {}
     """For each lane that no live node serves: since when, and why."""
+    place: Place | None = None
+    """Where the next look goes on, if this one did not reach the last schedule that is due."""
 
     def is_stale(self, awake: Duration) -> bool:
         return self.looked_at is None or awake - self.looked_at >= LOOK_EVERY
 
-    def lasting(self, awake: Duration) -> list[str]:
-        return [lane for lane, (since, _) in self.lanes.items() if awake - since >= RESTART]
 
-
-def look(tx: Transaction, before: Absences, own: Node, awake: Duration) -> Absences:
+def look(
+    tx: Transaction, before: Absences, own: Node, ctx: TimeContext
+) -> tuple[Absences, list[int]]:
+    """Also returns the ids of the jobs to claim."""
+    awake = ctx.reading.awake
     daemons = [own, *(n for n in tx.nodes.alive() if n.is_scheduling and n.id != own.id)]
     lanes = {}
     for lane in own.unserved:
         if (absence := absence_of(lane, daemons)) is not None:
             since, _ = before.lanes.get(lane, (awake, ""))
             lanes[lane] = since, absence.text
-    return Absences(awake, lanes)
+    lasting = [lane for lane, (since, _) in lanes.items() if awake - since >= RESTART]
+    ids, place = tx.queues.due_in(lasting, ctx.now, before.place, PAGE) if lasting else ([], None)
+    return Absences(awake, lanes, place), ids
 
 
 def note(jobs: Sequence[Job], absences: Absences, ctx: TimeContext) -> None:

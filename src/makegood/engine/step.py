@@ -142,9 +142,8 @@ class Step:
         if not (state.node.is_lasting and state.node.unserved):
             found = absences.Absences()
         elif found.is_stale(awake):
-            found = absences.look(tx, found, state.node, awake)
-            if lanes := found.lasting(awake):
-                self._unserved = set(tx.queues.due_in(lanes, context.ctx.now, BATCH))
+            found, ids = absences.look(tx, found, state.node, context.ctx)
+            self._unserved = set(ids)
         if found != state.absences:
             context.state = replace(state, absences=found)
 

@@ -60,7 +60,7 @@ class AlertState(Struct, omit_defaults=True):
     by_hand: bool = False
     """Whether that was a manual run."""
     failed_slot: Instant | None = None
-    """The latest of their slots."""
+    """The latest of their slots. Manual runs have none."""
     unserved: str = ""
     """Why no live node can run it, once that has lasted. An engine that can run it clears this."""
     stuck: bool = False

@@ -161,12 +161,19 @@ def _place(
         return datetime_of(schedule.state.paused.failed_slot), None
     if kind == "failing":
         run, latest = failed.get(schedule.id), schedule.state.last_failure
-        if run is not None and (run.finished or 0) >= (schedule.state.succeeded_at or 0):
+        if run is not None and _is_among_failures(schedule, run):
             return datetime_of(run.slot), run.id
         return None, None if latest is None else latest[0]
     if kind in ("stuck", "growing") and schedule.open:
         return datetime_of(_front(schedule).first_slot), None
     return None, None
+
+
+def _is_among_failures(schedule: Schedule, run: Entry) -> bool:
+    """Whether it is one of the failed runs in a row, which a backfill's success may not end."""
+    state = schedule.state
+    is_latest = state.trouble is not None and run.slot == state.trouble.failed_slot
+    return is_latest or (run.finished or 0) >= (state.succeeded_at or 0)
 
 
 def _front(schedule: Schedule) -> Entry:
@@ -196,7 +203,7 @@ def _troubles(
         yield "paused_by_failures", text, command(program, "resume", target)
     elif trouble.failures >= max(job.spec.notify_after, 1) and not schedule.halted:
         text = f"{counted(trouble.failures, 'run')} in a row failed"
-        if failed is None or (failed.finished or 0) < (state.succeeded_at or 0):
+        if failed is None or not _is_among_failures(schedule, failed):
             yield "failing", text, command(program, "history", target)
         else:
             text = f"{text}; the last" if trouble.failures > 1 else "its last run"

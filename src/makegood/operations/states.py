@@ -130,7 +130,7 @@ def resolve(
             follow_up: FollowUp = "resolved_done" if how == "done" else "resolved_drop"
             parts = list(states.resolve(sorter, entries, first, last, follow_up))
             trouble = schedule.state.trouble or AlertState()
-            if parts or (trouble.failures and first <= (trouble.failed_slot or first) <= last):
+            if parts or (trouble.failures and first <= (trouble.failed_slot or -FOREVER) <= last):
                 cleared += trouble.failures
                 clear_failures(trouble)
                 found += [build(ScheduleRange, part, schedule=schedule.spec.name) for part in parts]

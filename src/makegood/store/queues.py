@@ -14,6 +14,9 @@ from makegood.timing.instants import MINUTE, Instant
 PAGE = 2000
 FORESIGHT = MINUTE
 
+Place = tuple[Instant, int]
+"""A schedule's `wake_at`, and the id of its job."""
+
 # Each lock that is held, with how many hold it and the lowest limit among those that hold it or
 # wait for it. Those that wait count, since else a job with a lower limit might never get its turn.
 _HELD = (
@@ -63,12 +66,19 @@ class Queues:
         )
         return [job_id for (job_id,) in rows]
 
-    def due_in(self, lanes: Collection[str], now: Instant, limit: int) -> list[int]:
-        """Jobs in those lanes that wait or are due, the latest first. They are not locked."""
-        sql = "SELECT job_id FROM schedules WHERE lane {in_texts} AND "
-        queued = self._driver.column(sql + "queue IS NOT NULL LIMIT ?", (lanes, limit))
-        sql += "wake_at <= ? ORDER BY wake_at DESC LIMIT ?"
-        return (self._driver.column(sql, (lanes, now, limit)) + queued)[:limit]
+    def due_in(
+        self, lanes: Collection[str], now: Instant, after: Place | None, limit: int
+    ) -> tuple[list[int], Place | None]:
+        """Some jobs in those lanes that are due or queued, not locked, and where to go on."""
+        wake_at, job_id = after or (AT_ONCE, 0)
+        due = self._driver.rows(
+            "SELECT wake_at, job_id FROM schedules WHERE wake_at BETWEEN ? AND ? "
+            "AND (wake_at > ? OR job_id > ?) AND lane {in_texts} ORDER BY wake_at, job_id LIMIT ?",
+            (wake_at, now, wake_at, job_id, lanes, limit),
+        )
+        sql = "SELECT job_id FROM schedules WHERE queue IS NOT NULL AND lane {in_texts} LIMIT ?"
+        ids = [job_id for _, job_id in due] + self._driver.column(sql, (lanes, limit))
+        return ids, (due[-1][0], due[-1][1]) if len(due) == limit else None
 
     def ready(
         self,

@@ -22,6 +22,7 @@ from makegood.model.waiting import reason_in_short, wait_in_short
 from makegood.policy import expectations
 from makegood.policy.attempts import MAX_INTERRUPTIONS, failure_in_words
 from makegood.policy.clock.rules import doubt_in_words
+from makegood.policy.slots import FOREVER
 from makegood.policy.states import is_blocked_for_good, listed_open_slots
 from makegood.text import counted, quoted
 from makegood.timing.durations import format_duration
@@ -34,8 +35,6 @@ RISES = 3
 """How often a backlog must have grown, for an hour or `stuck_after`, before it "keeps growing"."""
 DEFINED_WITHIN = 10 * MINUTE
 """An application may define a job a while after one that needs it."""
-ABSENT_FOR = 10 * MINUTE
-"""A deploy may leave a job without its node or its application for a while."""
 
 Outages = Callable[[Instant, Instant], Sequence[Outage]]
 """Finds the outages that touch a span. It is called only for a run that looks stuck."""
@@ -98,7 +97,7 @@ def _review(
     failed = _failing(job, schedule, trouble, closed)
     found = (
         _paused(schedule, trouble),
-        Raised("unserved", trouble.unserved) if trouble.unserved and not schedule.halted else None,
+        _unserved(schedule, trouble, ctx.now),
         Raised("stuck", stuck) if stuck else None,
         _still_failing(job, schedule, trouble),
         _growing(job, schedule, trouble, ctx),
@@ -203,7 +202,8 @@ def _failing(
                 clear_failures(trouble)
         elif is_failure(schedule, entry):
             trouble.failures += 1
-            trouble.failed_slot = max(entry.slot, trouble.failed_slot or entry.slot)
+            if entry.trigger != "manual":
+                trouble.failed_slot = max(entry.slot, trouble.failed_slot or entry.slot)
             if trouble.failures >= job.spec.notify_after:
                 how = f"failed ({failure_in_words(entry)})"
                 how = how if entry.outcome == "failed" else "was interrupted"
@@ -234,16 +234,10 @@ def clear_failures(trouble: AlertState | None) -> None:
         trouble.failed_slot = None
 
 
-def note_absence(
-    job: Job, schedule: Schedule, why: str, lasted: Duration, ctx: TimeContext
-) -> None:
-    """No live node has been able to run the schedule for that long. It matters once work is due."""
-    state = schedule.state
-    is_due = state.next_slot is not None and state.next_slot + state.offset <= ctx.now
-    is_long = lasted >= min(ABSENT_FOR, job.spec.stuck_after)
-    if (is_due or schedule.open) and is_long and not schedule.halted:
-        state.trouble = state.trouble or AlertState()
-        state.trouble.unserved = why
+def _unserved(schedule: Schedule, trouble: AlertState, now: Instant) -> Raised | None:
+    """With no engine for the schedule, a pause that has run out is still stored."""
+    is_halted = schedule.halted and now < (schedule.resumes_at or FOREVER)
+    return Raised("unserved", trouble.unserved) if trouble.unserved and not is_halted else None
 
 
 def _paused(schedule: Schedule, trouble: AlertState) -> Raised | None:
@@ -370,13 +364,13 @@ def _owed_since_removal(
 ) -> str | None:
     """A job may have left its file by mistake, and then nothing else would tell."""
     owed = [entry for entry in schedule.open if entry.outcome == "pending"]
-    if not owed:
+    if not owed or schedule.spec.missed != "all":  # Else the next engine to look skips them.
         return None
     due_at = max(removed_at, min(entry.first_slot for entry in owed)) + job.spec.stuck_after
     if now < due_at:
         _wake_by(schedule, due_at)
         return None
-    return f"it was removed, and owes {counted(sum(entry.count for entry in owed), 'run')}"
+    return "it was removed, and still owes runs"
 
 
 def _stuck_in_words(schedule: Schedule, entry: Entry, duration: Duration) -> str:
