@@ -115,6 +115,8 @@ def hold_followed(witness, key):
     if witness.corrections or key[0] in witness.once_removed:
         return
     own, leader = Slots(witness, key), Slots(witness, upstream_of(witness, key)[0])
+    if any(not is_defined(witness, other) for other in witness.plans if other[0] == leader.key[0]):
+        return  # It may have followed that one until it was removed.
     if own.own and leader.own:
         after = own.own[0].first_slot - 1
         until = min(own.own[-1].slot, leader.own[-1].slot)

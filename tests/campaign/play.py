@@ -219,6 +219,7 @@ class Play:
 
     def _do_as_told(self):
         """A person who runs the commands that `status` gives is soon left with no open slot."""
+        began = self.world.witness.high
         for _ in range(MAX_ROUNDS):
             attention = status(self._session()).attention
             items = [item for item in attention if item.kind in ("open_slots", "blocked")]
@@ -233,7 +234,14 @@ class Play:
             self._settle()
             self._check()
             self._hold_healed()
-        require(False, "advice", items)
+        require(all(self._keeps_expiring(item, began) for item in items), "advice", items)
+
+    def _keeps_expiring(self, item, began):
+        """A `max_age` upstream that is too short for its own needs blocks each new slot in turn."""
+        witness, key = self.world.witness, (item.job, item.schedule)
+        causes = [witness.plans[other] for other in pipelines.upstream_of(witness, key)]
+        are_new = all(piece.after >= began for piece in Slots(witness, key).needing_a_person())
+        return item.kind == "blocked" and are_new and any(p.max_age and p.needs for p in causes)
 
     def _can_be_mended(self, key):
         witness = self.world.witness
