@@ -3,6 +3,9 @@
 import pytest
 from rig import Rig, at
 
+from makegood.operations.backfill import backfill
+from makegood.timing.instants import DAY
+
 
 def jobs(*names, **keys):
     lines = "".join(f"{key} = {value!r}\n" for key, value in {"command": "true", **keys}.items())
@@ -166,3 +169,20 @@ def test_a_slot_that_came_due_just_before_waking_waits_for_the_run_that_slept(tm
     rig.sleep("59m10s")
     rig.advance("30m")
     assert rig.ledger() == ["01:00 succeeded", "02:00 succeeded busy"]
+
+
+def test_two_engines_do_not_pass_a_catch_up_to_and_fro_that_neither_can_start(tmp_path):
+    text = "[scheduler]\nworkers = 4\ncatchup_workers = 1\n"
+    text += jobs("a", cron="1-3 0 * * *", overlap="allow") + jobs("b", cron="0 0 * * *")
+    rig = Rig(tmp_path, text)
+    rig.takes.update(a="1h", b="30m")
+    backfill(rig.session, "b", at("00:00"), at("00:00"))
+    rig.settle()
+    rig.start()
+    rig.processes.reverse()  # So the engine whose catch-up worker is free takes the runs of `a`.
+    rig.advance("5m")
+    backfill(rig.session, "a", at("00:01") - DAY, at("00:01") - DAY)
+    rig.advance("20m")
+    assert len(rig.launches) == 4
+    rig.advance("6m")
+    assert len(rig.launches) == 5

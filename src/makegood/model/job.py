@@ -20,7 +20,8 @@ ON_TIME = 1
 BORROWING = 2
 CATCH_UP = 3
 OVERLAPPING = 4
-QUEUES = range(STARVED, OVERLAPPING + 1)
+OVERLAPPING_CATCH_UP = 5
+QUEUES = range(STARVED, OVERLAPPING_CATCH_UP + 1)
 """The queues for a worker, most urgent first. `policy.admission` says what waits in each."""
 
 AT_ONCE: Instant = -(2**62)

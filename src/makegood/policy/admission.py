@@ -7,6 +7,10 @@ What cannot start waits in a queue, oldest first. In the order in which they are
 - BORROWING: a backlog that is not shrinking, and overdue one-shots. They may use idle workers.
 - CATCH_UP: other catch-ups, and backfills.
 - OVERLAPPING: a further run of a job that has one going, while only the last workers are free.
+- OVERLAPPING_CATCH_UP: the same, if it also needs a worker for catch-ups.
+
+An engine looks into a queue only if it could start what waits there. Else it would move that to
+another queue, from which a second engine would move it back.
 """
 
 from collections import deque
@@ -21,6 +25,7 @@ from makegood.model.job import (
     CATCH_UP,
     ON_TIME,
     OVERLAPPING,
+    OVERLAPPING_CATCH_UP,
     STARVED,
     Job,
     Lock,
@@ -67,6 +72,8 @@ class Capacity(Struct):
             allowed = self.free_catch_up
         elif queue == BORROWING:
             allowed = max(self.free_catch_up, idle)
+        elif queue == OVERLAPPING_CATCH_UP:
+            allowed = min(self.free_catch_up, idle)
         else:
             allowed = self.free_starved if queue == STARVED else idle
         return max(0, min(self.free, allowed))
@@ -209,7 +216,7 @@ def _must_queue(
         readiness.wait(entry, "worker")
     elif not capacity.places(OVERLAPPING) and _has_run_here(job, claimant):
         readiness.wait(entry, "worker")
-        candidate.queue = OVERLAPPING
+        candidate.queue = OVERLAPPING_CATCH_UP if candidate.home == CATCH_UP else OVERLAPPING
     else:
         return False
     return True
