@@ -357,3 +357,12 @@ def test_a_retry_does_not_read_what_the_healing_of_a_later_slot_has_read(tmp_pat
     repair(rig, "a")
     rig.advance("50m")
     assert windows(rig, "b") == ["00:00-01:00", "00:00-02:00", "01:00-01:00"]
+
+
+def test_blocked_slots_still_need_a_person_when_a_step_stops_inheriting_all(tmp_path):
+    steps = {"b": 'needs = "a"\nmissed = "all"', "c": 'needs = "b"'}
+    rig = Rig(tmp_path, jobs(None, a=HOURLY, **steps))
+    fail(rig, "a", "65m")
+    before = kinds(rig)
+    rig.load(jobs(None, a=HOURLY, **steps | {"b": 'needs = "a"'}))
+    assert kinds(rig) == before == [("a", "failing"), ("b", "blocked"), ("c", "blocked")]

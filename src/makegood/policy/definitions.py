@@ -118,15 +118,20 @@ def _edit(job: Job, schedule: Schedule, spec: ScheduleSpec, ctx: TimeContext) ->
     schedule.spec, state.effective = spec, None
     if spec.kind == "needs":
         inherit(schedule, spec, [old])  # Until it is linked, later in this transaction.
+    _change_missed(schedule, old)
+    if (spec.delay, spec.jitter) != (old.delay, old.jitter):
+        state.offset = _offset(job.spec.name, spec, ctx)
+    if spec.kind != "needs":
+        _revise(job, schedule, old, ctx)
+
+
+def _change_missed(schedule: Schedule, old: ScheduleSpec) -> None:
+    state = schedule.state
     if schedule.spec.missed != "all":
         state.growing, state.backlog = False, 0
         if old.missed == "all" and state.blocked_slots and state.blocker is not None:
             # No coming run makes up for the slots that were blocked under `all`.
             state.blocker = replace(state.blocker, lasting=True)
-    if (spec.delay, spec.jitter) != (old.delay, old.jitter):
-        state.offset = _offset(job.spec.name, spec, ctx)
-    if spec.kind != "needs":
-        _revise(job, schedule, old, ctx)
 
 
 def inherit(schedule: Schedule, written: ScheduleSpec, upstream: Sequence[ScheduleSpec]) -> None:
@@ -145,7 +150,8 @@ def inherit(schedule: Schedule, written: ScheduleSpec, upstream: Sequence[Schedu
     if "grace" in spec.inherits and spec.missed == "skip":
         # Else it would miss a slot for which what it needs was still on time.
         spec = replace(spec, grace=max(each.delay + each.jitter + each.grace for each in upstream))
-    schedule.spec = schedule.state.effective = spec
+    old, schedule.spec, schedule.state.effective = schedule.spec, spec, spec
+    _change_missed(schedule, old)
 
 
 def follow_zone(job: Job, schedule: Schedule, ctx: TimeContext) -> None:
