@@ -1,5 +1,7 @@
 """Corrections of the clock, and the steps that undo them."""
 
+from itertools import pairwise
+
 from rig import Rig, at
 
 from makegood.engine.scope import TickScope
@@ -228,3 +230,18 @@ def test_a_void_backfill_does_not_count_again_before_its_slot_has_come_due(tmp_p
     step(rig, "-32h")
     step(rig, "5h")
     assert rig.ledger() == ["12:00 succeeded history backfill void", "12:00 succeeded void"]
+
+
+def test_a_one_shot_is_not_left_between_slots_that_count_again(tmp_path):
+    keys = 'missed = "all"\nenabled = false'
+    rig = Rig(tmp_path, job(f'cron = "0 * * * *"\n{keys}'))
+    rig.advance("8h")
+    step(rig, "-330m")
+    rig.load(job(f"at = 2027-01-11T02:45:00Z\n{keys}"))
+    step(rig, "330m")
+    rig.advance("1m")
+    rig.load(job(f"at = 2028-01-01T00:00:00Z\n{keys}"))
+    control.resume(rig.session, "j", skip_owed=True)
+    spans = sorted((e.first_slot, e.slot) for e in rig.entries() if not e.void)
+    assert all(earlier[1] < later[0] for earlier, later in pairwise(spans))
+    assert sum(entry.count for entry in rig.entries() if not entry.void) == 9

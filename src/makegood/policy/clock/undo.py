@@ -121,6 +121,8 @@ def _restore_armed(
     elif armed is not None and any(entry.first_slot <= armed <= entry.slot for entry in own):
         had = timing.kind != "at" or any(armed in (e.first_slot, e.slot) for e in own)
         armed = None if had else arming.unused(schedule, armed)
+    elif armed is not None and timing.kind == "at" and any(armed < entry.slot for entry in own):
+        armed = arming.unused(schedule, armed)  # Its neighbours may be joined into one range.
     arming.arm(schedule, armed)
 
 
