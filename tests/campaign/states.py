@@ -32,7 +32,10 @@ class Slots:
         self.own = [row for row in rows if row.trigger in OWN]
         self.backfills = [row for row in rows if row.trigger == "backfill"]
         later = [row.slot for row in rows if row.outcome == "succeeded" and row.trigger != "manual"]
-        later += [r.started for r in of_job if (r.outcome, r.trigger) == ("succeeded", "manual")]
+        manual = [r.started for r in of_job if (r.outcome, r.trigger) == ("succeeded", "manual")]
+        # One from before the schedule was made counts only if it was still going then.
+        made, noted = self.stored["created_at"], self.stored.get("covered", -FOREVER)
+        later += [started for started in manual if started >= made or started <= noted]
         self._covered = max(later, default=-FOREVER)
 
     def pieces(self, after=-FOREVER, until=FOREVER):
