@@ -245,3 +245,19 @@ def test_a_one_shot_is_not_left_between_slots_that_count_again(tmp_path):
     spans = sorted((e.first_slot, e.slot) for e in rig.entries() if not e.void)
     assert all(earlier[1] < later[0] for earlier, later in pairwise(spans))
     assert sum(entry.count for entry in rig.entries() if not entry.void) == 9
+
+
+def test_no_range_is_joined_across_a_one_shot_from_the_time_of_a_correction(tmp_path):
+    keys = 'missed = "all"\nenabled = false'
+    rig = Rig(tmp_path, job(f'cron = "0 * * * *"\n{keys}'))
+    rig.advance("8h")
+    step(rig, "-330m")
+    rig.load(job(f"at = 2027-01-11T02:30:30Z\n{keys}"))
+    step(rig, "330m")
+    rig.load(job(f"at = 2028-01-01T00:00:00Z\n{keys}"))
+    control.resume(rig.session, "j", skip_owed=True)
+    assert sorted(rig.ledger()) == [
+        "02:00 skipped paused x2",
+        "02:30:30 cancelled replaced",
+        "08:00 skipped paused x6",
+    ]

@@ -132,11 +132,16 @@ def cut_spans(spans: tuple[Span, ...], after: Instant, until: Instant) -> tuple[
 def continue_from(
     state: ScheduleState, until: Instant, after: Instant, between: tuple[Span, ...] = ()
 ) -> None:
-    """Keep the spans up to `until`, then `between`, then the timing in force from `after`."""
+    """Keep the spans up to `until`, then `between`, then the timing in force from `after`.
+
+    Those of an earlier timing stay apart: a one-shot may have had its slot where they meet, and no
+    range may be joined across that.
+    """
     kept = cut_spans(state.spans, state.spans[0].after, until)
     joined: list[Span] = []
     for span in (*kept, *between, replace(state.spans[-1], after=after, until=None)):
-        if joined and (joined[-1].revision, joined[-1].until) == (span.revision, span.after):
+        meets = joined and (joined[-1].revision, joined[-1].until) == (span.revision, span.after)
+        if meets and span.revision == state.spans[-1].revision:
             joined[-1] = replace(joined[-1], until=span.until)
         else:
             joined.append(span)
