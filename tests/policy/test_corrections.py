@@ -5,6 +5,7 @@ from itertools import pairwise
 from rig import Rig, at
 
 from makegood.engine.scope import TickScope
+from makegood.model.attempt import Result
 from makegood.operations import control
 from makegood.operations.backfill import backfill
 from makegood.operations.history import history
@@ -261,3 +262,18 @@ def test_no_range_is_joined_across_a_one_shot_from_the_time_of_a_correction(tmp_
         "02:30:30 cancelled replaced",
         "08:00 skipped paused x6",
     ]
+
+
+def test_a_retry_that_was_refused_under_a_wrong_clock_does_not_wait_for_that_time(tmp_path):
+    rig = Rig(tmp_path, job('at = 2027-01-11T01:00:00Z\nretries = 1\nretry_delay = "1h"'))
+    rig.failing.add("j")
+    rig.advance("90m")
+    runner = rig.processes[0].runner
+    runner.start = lambda launch: runner._hold(
+        Result(launch.entry_id, launch.attempt, "unstarted", "resources"), 0
+    )
+    step(rig, "30d")
+    del runner.start
+    step(rig, "-30d")
+    rig.advance("1h")
+    assert [launch.attempt for launch in rig.launches] == [1, 2]

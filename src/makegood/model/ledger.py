@@ -107,6 +107,8 @@ class Detail(Struct, omit_defaults=True, gc=False):
     waiting_for: str | None = None
     waiting_until: Instant | None = None
     retry_at: Instant | None = None
+    refused: bool = False
+    """`retry_at` counts from a start that was refused, and not from the end of an attempt."""
     recheck_at: Instant | None = None
     next_since: Instant | None = None
     """Since when it has been its schedule's next backfill, however many slots have run first."""

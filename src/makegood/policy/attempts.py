@@ -257,6 +257,7 @@ def _unstart(
         ranges.close(schedule, entry, "cancelled", cancel or "clock", ctx)
     elif result.reason == "broker":
         entry.detail.retry_at, entry.detail.summary = ctx.now + BROKER_DELAY, result.summary
+        entry.detail.refused = True
         wait(entry, "broker", entry.detail.retry_at)
     elif result.reason == "resources":
         wait_for_resources(entry, result.summary, ctx)
@@ -265,6 +266,7 @@ def _unstart(
 def wait_for_resources(entry: Entry, lacking: str | None, ctx: TimeContext) -> None:
     """Runs that were refused together come back spread over a second, so that fewer compete."""
     entry.detail.retry_at = ctx.now + RESOURCES_DELAY + entry.id % 8 * SECOND // 8
+    entry.detail.refused = True
     wait(entry, "resources", entry.detail.retry_at, lacking)
 
 

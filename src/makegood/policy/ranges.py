@@ -68,7 +68,7 @@ def stop_waiting(entry: Entry) -> None:
     detail = entry.detail
     detail.waiting = detail.waiting_for = detail.waiting_until = None
     detail.retry_at = detail.recheck_at = detail.next_since = None
-    detail.unseen = False
+    detail.unseen = detail.refused = False
 
 
 def close(

@@ -48,7 +48,8 @@ def correct(schedule: Schedule, later: list[Entry], back: Duration, ctx: TimeCon
 def _move_deadlines(entry: Entry, back: Duration, now: Instant) -> None:
     detail = entry.detail
     detail.recheck_at = None
-    if detail.retry_at is not None and (entry.finished is None or entry.finished > now):
+    is_recent = detail.refused or entry.finished is None or entry.finished > now
+    if detail.retry_at is not None and is_recent:
         detail.retry_at -= back
 
 
