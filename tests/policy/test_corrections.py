@@ -11,6 +11,7 @@ from makegood.operations.backfill import backfill
 from makegood.operations.history import history
 from makegood.operations.status import status
 from makegood.timing.durations import parse_duration
+from makegood.timing.instants import format_instant
 
 
 def job(keys):
@@ -277,3 +278,16 @@ def test_a_retry_that_was_refused_under_a_wrong_clock_does_not_wait_for_that_tim
     step(rig, "-30d")
     rig.advance("1h")
     assert [launch.attempt for launch in rig.launches] == [1, 2]
+
+
+def test_a_missed_one_shot_needs_nobody_once_a_later_run_counts_again(tmp_path):
+    rig = Rig(tmp_path, job('cron = "0 5 * * *"'))
+    rig.advance("6h")
+    step(rig, "-5h")
+    rig.load(job(f'at = "{format_instant(at("01:30"))}"'))
+    rig.failing.add("j")
+    rig.advance("1h")
+    assert "open_slots" in [item.kind for item in status(rig.session).attention]
+    step(rig, "5h")
+    assert [row.state for row in history(rig.session, "j") if row.entry.own] == ["done", "done"]
+    assert "open_slots" not in [item.kind for item in status(rig.session).attention]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from makegood.engine.clock_reading import read_clocks
-from makegood.engine.save import alert_everyone, note_backfilled, save
+from makegood.engine.save import alert_everyone, note_backfilled, note_covered, save
 from makegood.host.protocol import Host
 from makegood.model.attempt import Reading
 from makegood.model.clock import Clock, ClockSample, Meta, TimeContext
@@ -130,6 +130,7 @@ def _rewrite(
         corrections.refresh_latest(schedule, latest, success)
         for run in revived.pop(schedule.id):  # It may have succeeded while it was void.
             note_backfilled(tx, schedule, run)
+        note_covered(tx, schedule)
 
     for ids in batches(job_ids):
         jobs = tx.jobs.change_each(tx.jobs.load(ids), change)

@@ -60,10 +60,14 @@ def _conclude(tx: Transaction, job: Job, changed: list[Schedule], ctx: TimeConte
             elif run.trigger == "backfill" and not run.void:
                 pipelines.note_unrepaired(tx, schedule, run)
     for schedule in job.schedules if succeeded else ():
-        if schedule.state.open_slots or schedule.state.blocked_slots:
-            until = states.covered_until(schedule.state)
-            stored = tx.entries.needing_a_person(schedule.id, coverable_until=until)
-            states.note_covered(schedule, stored)
+        note_covered(tx, schedule)
+
+
+def note_covered(tx: Transaction, schedule: Schedule) -> None:
+    if schedule.state.open_slots or schedule.state.blocked_slots:
+        until = states.covered_until(schedule.state)
+        stored = tx.entries.needing_a_person(schedule.id, coverable_until=until)
+        states.note_covered(schedule, stored)
 
 
 def note_backfilled(tx: Transaction, schedule: Schedule, run: Entry) -> None:
