@@ -74,3 +74,17 @@ def test_a_stop_cuts_it_short(rig):
     rig.settle()
     assert rig.processes[0].engine.finished
     assert rig.ledger("long") == ["00:01 pending stop"]
+
+
+@pytest.mark.parametrize("first_to_look", ["draining", "successor"])
+def test_a_run_that_slept_under_a_draining_engine_costs_no_slot(tmp_path, first_to_look):
+    rig = Rig(tmp_path, '[jobs.a]\ncommand = "true"\ncron = "0 * * * *"\n')
+    rig.takes["a"] = "10m"
+    rig.advance("61m")
+    rig.processes[0].engine.drain()
+    rig.sleep("58m40s")
+    successor = rig.start()
+    if first_to_look == "successor":
+        successor.engine.step()
+    rig.advance("30m")
+    assert [launch.slot for launch in rig.launches] == [at("01:00"), at("02:00")]

@@ -60,7 +60,8 @@ def observe(
     ctx = TimeContext(now, meta, reading, node, now, now, now, False)
     if was is not meta.clock:
         _alert(tx, was, ctx)
-    if seen.outage is not None and (watching or _is_watched(tx)):
+    # A live engine would have recorded it, had it looked first. With none, `join` records "down".
+    if seen.outage is not None and (watching or tx.nodes.alive()):
         if seen.outage.cause == "asleep":
             tx.nodes.record_host_outage(replace(seen.outage, node=node))
         else:
@@ -77,10 +78,6 @@ def _alert(tx: Transaction, before: Clock, ctx: TimeContext) -> None:
     raised = alert_rules.of_clock(before, ctx.meta.clock, ctx.reading.wall)
     if raised is not None:
         alert_everyone(tx, "", raised, ctx)
-
-
-def _is_watched(tx: Transaction) -> bool:
-    return any(node.is_scheduling for node in tx.nodes.alive())
 
 
 def _correct(tx: Transaction, back: Duration, ctx: TimeContext) -> None:
