@@ -118,6 +118,8 @@ class Witness:
         self._clock = self._setting()
         self._watchers = set()
         """The engines that have committed since the clock was last stepped."""
+        self._yet_to_look = set()
+        """On a shared store, engines that will notice a step that another process met first."""
         self.owed_from, self.booted_since = {}, {}
 
     def outcome_of(self, entry_id):
@@ -212,7 +214,11 @@ class Witness:
         else:
             self.now = wall
             self.high = max(self.high, self.now)
+        if engine in self._yet_to_look:
+            self._yet_to_look.remove(engine)
+            self._see_cursors(wall)
         if self._clock != before:
+            self._yet_to_look |= self._watchers - {engine} if self.shared else set()
             self._watchers.clear()
         self._watchers.update([engine] if engine else [])
         for key in [key for key, until in self.paused.items() if until and until <= self.now]:
@@ -273,7 +279,7 @@ class Witness:
         return machine.boots, machine.now + machine.error - machine.uptime
 
     def _see_step(self, wall, *, watched):
-        clock = json.loads(self.sql("SELECT record FROM meta").fetchone()[0])["clock"]
+        clock = self._stored_clock()
         if self.accepting and (wall < self._created - DAY or clock["created_at"] == wall):
             self._created = min(self._created, wall)
         unsure = self._clock[0] != self.machine.boots and not self.machine.synchronised
@@ -314,12 +320,17 @@ class Witness:
             if is_seen and self._clock[1] - setting > 3 * HOUR + MINUTE:
                 self._undo(wall)
             if boot == self._clock[0] and self._clock[1] > setting:
-                # Cursors that an undone correction has put back ahead of the clock count as read.
-                require(
-                    clock["high"] <= max(self._highest, self.high, wall + 3 * HOUR), "clock", "high"
-                )
-                self.high = max(self.high, clock["high"])
+                self._see_cursors(wall)
         self.now, self.high = wall, max(self.high, wall)
+
+    def _stored_clock(self):
+        return json.loads(self.sql("SELECT record FROM meta").fetchone()[0])["clock"]
+
+    def _see_cursors(self, wall):
+        """Cursors that an undone correction has put back ahead of the clock count as read."""
+        high = self._stored_clock()["high"]
+        require(high <= max(self._highest, self.high, wall + 3 * HOUR), "clock", "high")
+        self.high = max(self.high, high)
 
     def _correct(self, wall):
         self.corrections += 1
