@@ -8,6 +8,7 @@ from makegood.engine.linking import link
 from makegood.operations import control
 from makegood.operations.backfill import backfill
 from makegood.operations.defining import load_file
+from makegood.operations.states import resolve
 
 
 def pipeline(folder, missed="all", extract="", report=""):
@@ -124,5 +125,20 @@ def test_a_step_does_not_recover_while_it_has_blocked_slots(tmp_path):
     post.advance("2h")
     assert post.kinds() == ["failing", "failing"]
     repair(post)
+    names = [line.name for alert in post.contents()[2:] for line in alert.lines]
+    assert ({*post.kinds()[2:]}, sorted(names)) == ({"recovered"}, ["extract", "report"])
+
+
+def test_a_recovery_waits_for_the_run_that_makes_up_for_a_blocked_slot(tmp_path):
+    post = pipeline(tmp_path, missed="once")
+    post.failing.add("report")
+    post.advance("65m")
+    post.failing = {"extract"}
+    post.advance("1h")
+    resolve(post.session, "report", "drop", at("01:00"), at("01:00"))
+    post.advance("5m")
+    assert post.kinds() == ["failing", "failing"]
+    post.failing.clear()
+    post.advance("1h")
     names = [line.name for alert in post.contents()[2:] for line in alert.lines]
     assert ({*post.kinds()[2:]}, sorted(names)) == ({"recovered"}, ["extract", "report"])

@@ -111,8 +111,8 @@ def _review(
     news = [_news(trouble, holding, failed, ctx.now), _missed(schedule)]
     raised = [alert for alert in news if alert and _is_due(trouble, alert, ctx.now)]
     trouble.awaits_recovery |= any(alert.kind != "missed" for alert in raised)
-    # Blocked slots need a person also while the alerts of their cause speak for them.
-    if not (holding or trouble.failures or removed or is_blocked_for_good(schedule)):
+    # Blocked slots are undone work, also while they raise no alert of their own.
+    if not (holding or trouble.failures or removed or schedule.state.blocked_slots):
         raised += _recovery(schedule, trouble, closed, failures)
     # Trouble that is not listed now is not over until there has been a recovery.
     raised += _repeats(schedule, trouble, any(found) or bool(trouble.known), ctx.now)
