@@ -362,18 +362,17 @@ class Witness:
         for key, slot, attempt in self._void_successes:
             entry_id = attempt.launch.entry_id
             passed = self.high < slot <= wall and self._outcomes[entry_id] == "succeeded"
-            if passed and not self._was_attempted_since(entry_id, slot):
+            if passed and not self._was_attempted_since(key, entry_id, slot):
                 self.successes[key].setdefault(slot, attempt)
         self._void_successes = [found for found in self._void_successes if found[1] > wall]
 
-    def _was_attempted_since(self, entry_id, slot):
+    def _was_attempted_since(self, key, entry_id, slot):
         """Even with no work begun: a gate broke, or a start reached the disk before a crash."""
         sql = (
-            "SELECT 1 FROM entries"
-            " WHERE schedule_id = (SELECT schedule_id FROM entries WHERE id = ?)"
-            " AND id > ? AND slot = ? AND trigger IN ('schedule', 'catchup') AND attempts > 0"
+            "SELECT schedule_id FROM entries"
+            " WHERE id > ? AND slot = ? AND trigger IN ('schedule', 'catchup') AND attempts > 0"
         )
-        return self.sql(sql, (entry_id, entry_id, slot)).fetchone() is not None
+        return any(self.keys()[id_] == key for (id_,) in self.sql(sql, (entry_id, slot)).fetchall())
 
     # The runner
 
