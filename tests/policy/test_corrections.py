@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import pytest
 from rig import Rig, at
 
 from makegood.engine.scope import TickScope
@@ -290,4 +291,25 @@ def test_a_missed_one_shot_needs_nobody_once_a_later_run_counts_again(tmp_path):
     assert "open_slots" in [item.kind for item in status(rig.session).attention]
     step(rig, "5h")
     assert [row.state for row in history(rig.session, "j") if row.entry.own] == ["done", "done"]
+    assert "open_slots" not in [item.kind for item in status(rig.session).attention]
+
+
+@pytest.mark.parametrize("meanwhile", ["1h", "8h"])
+def test_a_slot_that_fails_can_be_repaired_though_a_void_backfill_once_ran_it(tmp_path, meanwhile):
+    rig = Rig(tmp_path, job('cron = "0 12 * * *"\nmissed = "all"\nwait_for = "power"'), now="13:00")
+    backfill(rig.session, "j", at("12:00"), at("12:00"))
+    rig.advance("23h30m")
+    control.request_run(rig.session, "j")
+    rig.advance("30m")
+    rig.unmet.add("power")
+    step(rig, "-32h")
+    rig.advance(meanwhile)
+    step(rig, "10h")
+    rig.unmet.clear()
+    rig.failing.add("j")
+    rig.advance("1h")
+    assert "open_slots" in [item.kind for item in status(rig.session).attention]
+    rig.failing.clear()
+    backfill(rig.session, "j", at("12:00"), at("12:00"), only="missing")
+    rig.advance("1h")
     assert "open_slots" not in [item.kind for item in status(rig.session).attention]

@@ -67,8 +67,8 @@ def restore_extras(
     low, high = (after, now + CORRECTION) if forward > CORRECTION else (now - forward, now)
     for entry in (*void, *schedule.open):
         extra = entry.trigger not in OWN and entry.outcome != "pending"
-        if entry.trigger == "backfill" and entry.slot > max(now, state.cursor):
-            continue  # The slot has yet to come due again, and its own run will decide its state.
+        if entry.trigger == "backfill" and _is_unfinished(schedule, entry.slot):
+            continue  # The slot's own run will decide its state.
         if extra and entry.void and max(after, low) < entry.slot <= min(until, high):
             entry.void = 0
             _amend(schedule, entry)
@@ -78,6 +78,12 @@ def restore_extras(
             states.cover([schedule], min(entry.slot, now))
     if until <= high:
         state.void_extras = None
+
+
+def _is_unfinished(schedule: Schedule, slot: Instant) -> bool:
+    """Whether it has yet to be entered, or waits or runs."""
+    is_open = any(entry.own and entry.first_slot <= slot <= entry.slot for entry in schedule.open)
+    return is_open or slot > schedule.state.cursor
 
 
 def revived_backfills(schedule: Schedule) -> list[Entry]:
