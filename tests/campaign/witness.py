@@ -336,8 +336,8 @@ class Witness:
         self.corrections += 1
         self.high = self._highest = wall
         self._latest.clear()
-        sql = "SELECT schedule_id FROM entries WHERE trigger = 'manual' AND started > ?"
-        self.void_jobs.update(self.keys()[id_][0] for (id_,) in self.sql(sql, (wall,)))
+        sql = "SELECT schedule_id FROM entries WHERE trigger = 'manual' AND started >= ?"
+        self.void_jobs.update(self.keys()[id_][0] for (id_,) in self.sql(sql, (wall - 1,)))
         void_from = self._uncut_ranges(wall)
         for key, successes in self.successes.items():
             for slot in [slot for slot in successes if slot >= void_from.get(key, wall + 1)]:

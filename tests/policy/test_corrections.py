@@ -313,3 +313,29 @@ def test_a_slot_that_fails_can_be_repaired_though_a_void_backfill_once_ran_it(tm
     backfill(rig.session, "j", at("12:00"), at("12:00"), only="missing")
     rig.advance("1h")
     assert "open_slots" not in [item.kind for item in status(rig.session).attention]
+
+
+def test_a_run_that_began_before_a_correction_makes_up_for_no_slot_after_it(tmp_path):
+    rig = Rig(tmp_path, job('cron = "0 5 * * *"\nexpect_success = "1d"'), start=False)
+    rig.takes["j"] = "10m"
+    control.request_run(rig.session, "j")
+    rig.machine.error += parse_duration("30d")
+    rig.start()
+    rig.advance("1m")
+    assert [launch.trigger for launch in rig.launches] == ["manual"]
+    step(rig, "-30d")
+    rig.advance("1h")
+    rig.failing.add("j")
+    rig.advance("1d")
+    assert [row.state for row in history(rig.session, "j") if row.entry.own] == ["open"]
+    assert "overdue" in [item.kind for item in status(rig.session).attention]
+
+
+def test_a_run_that_hangs_across_a_correction_is_found_to_be_stuck(tmp_path):
+    rig = Rig(tmp_path, job('stuck_after = "2h"'))
+    rig.takes["j"] = "10d"
+    step(rig, "30d")
+    control.request_run(rig.session, "j")
+    step(rig, "-30d")
+    rig.advance("3h")
+    assert "stuck" in [item.kind for item in status(rig.session).attention]

@@ -29,6 +29,8 @@ def correct(schedule: Schedule, later: list[Entry], back: Duration, ctx: TimeCon
             if entry.trigger not in OWN and entry.outcome != "pending":
                 after, until = state.void_extras or (now, now)
                 state.void_extras = (min(after, now), max(until, entry.slot))
+    for entry in schedule.open:
+        _move_start(entry, now)
     was_armed, cursor, spans = state.armed, state.cursor, state.spans
     if ahead := cursor > now or spans[-1].after > now:
         continue_from(state, now, now)
@@ -51,6 +53,15 @@ def _move_deadlines(entry: Entry, back: Duration, now: Instant) -> None:
     is_recent = detail.refused or entry.finished is None or entry.finished > now
     if detail.retry_at is not None and is_recent:
         detail.retry_at -= back
+
+
+def _move_start(entry: Entry, now: Instant) -> None:
+    """Left ahead, it would hide that the run hangs, and let it make up for slots yet to come."""
+    before = now - 1  # What began at `now` is taken for new, and would be pinged again.
+    if entry.outcome == "running" and (entry.detail.began or entry.started or now) > now:
+        entry.detail.began = before
+    if (entry.started or now) > now and entry.slot <= now:
+        entry.started = before
 
 
 def keep_past_part(schedule: Schedule, entry: Entry, now: Instant) -> Entry | None:
