@@ -135,6 +135,7 @@ class World:
         self.machine = Machine(start, zone, names[0])
         self.faults = Counter()
         self.injected = 0
+        self._passed_over = {}
         self.trouble = 0.0
         """The chance that an attempt or a check goes wrong."""
         self.is_short = False
@@ -168,9 +169,11 @@ class World:
                 self.note("row", row)
             Books(self.witness).hold_slots(self.note)
         witness = self.witness
-        fresh = [
-            r for r in rows if r.follow_up == "not_needed" and witness.outcome_of(r.id) != r.outcome
-        ]
+        fresh = [row for row in rows if self._is_newly_passed_over(row)]
+        for row in rows:
+            self._passed_over.pop(row.id, None)
+            if row.follow_up == "not_needed" and not row.void:
+                self._passed_over[row.id] = row
         witness.committed(rows, self.stepping)
         for row in fresh:
             if row.trigger in OWN and not row.void and row.started is None and self.stepping:
@@ -178,6 +181,15 @@ class World:
         for record in self.disk.posted:
             self.note("post", record)
             self.alerts.posted(record)
+
+    def _is_newly_passed_over(self, row):
+        """A part that a backfill splits off a range was judged with that range."""
+        if row.follow_up != "not_needed" or self.witness.outcome_of(row.id) == row.outcome:
+            return False
+        return not any(
+            old.schedule_id == row.schedule_id and old.first_slot <= row.slot <= old.slot
+            for old in self._passed_over.values()
+        )
 
     def later(self, delay, action, *arguments):
         timer = (self.machine.awake + delay, next(self.numbers), action, arguments)
