@@ -207,7 +207,8 @@ class Play:
             if not witness.corrections:
                 slots.hold_backfills()
             if is_knowable(witness, key):
-                slots.hold_report({state: getattr(found, state) for state in STATES})
+                if not witness.awaits_zone(key):
+                    slots.hold_report({state: getattr(found, state) for state in STATES})
                 slots.hold_status(told[key])
 
     def _hold_healed(self):

@@ -132,6 +132,19 @@ class Witness:
             self._keys = {id_: (job, name) for id_, job, name in self.sql(sql)}
         return self._keys
 
+    def awaits_zone(self, key):
+        """Whether an engine has yet to move it to the host's zone, which may give it a slot.
+
+        No command does that for a schedule that others need, but `report` counts the slot as due.
+        """
+        if self.plans[key].timezone:
+            return False
+        meta = json.loads(self.sql("SELECT record FROM meta").fetchone()[0])
+        sql = "SELECT s.state FROM schedules s JOIN jobs j ON j.id = s.job_id "
+        state = json.loads(self.sql(f"{sql} WHERE j.name = ? AND s.name = ?", key).fetchone()[0])
+        zone = state["zone"].partition("@")[0]
+        return state.get("needed", False) and zone != meta.get("host_zone", "UTC")
+
     def is_halted(self, key):
         """By its definition, or by a pause of any kind."""
         job = self.jobs[key[0]]
