@@ -342,11 +342,12 @@ class Faults:
         plans = (self.reply, *self.reply.downstream) if self.reply else ()
         if not 0 < sum(plan.count for plan in plans) <= LONGEST_BACKFILL:
             return False
-        corrections = self._witness.corrections
+        corrections, may_undo = self._witness.corrections, self._witness.may_undo()
         if not self.command(backfill, target, first, last, **options):
             return False
-        if self.reply and self._witness.corrections != corrections:
-            plans = self.reply, *self.reply.downstream  # Only a command that writes makes one.
+        # Only a command that writes makes a correction, or undoes one.
+        if self.reply and (may_undo or self._witness.corrections != corrections):
+            plans = self.reply, *self.reply.downstream
         for plan in plans:
             self._witness.requested[plan.job, "backfill"] += plan.count
         return None

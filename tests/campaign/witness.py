@@ -291,6 +291,10 @@ class Witness:
         machine = self.machine
         return machine.boots, machine.now + machine.error - machine.uptime
 
+    def may_undo(self):
+        """Whether the next commit is the first since a forward step that follows a correction."""
+        return self.corrections > 0 and self._setting() > self._clock
+
     def _see_step(self, wall, *, watched):
         clock = self._stored_clock()
         if self.accepting and (wall < self._created - DAY or clock["created_at"] == wall):
