@@ -399,3 +399,12 @@ def test_a_window_begins_at_an_own_success_from_before_the_first_slot(tmp_path):
     backfill(rig.session, "a", at("06:00"), at("06:00"), only="failed")
     rig.advance("1m")
     assert (rig.launches[-1].since, rig.launches[-1].slot) == (at("02:00"), at("06:00"))
+
+
+def test_a_first_run_does_not_read_what_was_repaired_under_an_earlier_timing(tmp_path):
+    rig = Rig(tmp_path, hourly("all"), now="05:30")
+    backfill(rig.session, "a", at("01:00"), at("05:00"), only="missing")
+    rig.advance("10m")
+    rig.load('[jobs.a]\ncommand = "true"\nmissed = "all"\ncron = "0 0,12 * * *"\n')
+    rig.advance("7h")
+    assert (rig.launches[-1].since, rig.launches[-1].slot) == (at("05:00"), at("12:00"))

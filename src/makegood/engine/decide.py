@@ -177,7 +177,9 @@ def _correct_since(tx: Transaction, schedule: Schedule, entry: Entry) -> None:
     if entry.repair and tx.entries.has_succeeded(schedule.id, slot):
         entry.repair = 0
     overtaken = entry.trigger != "backfill" and succeeded is not None and succeeded >= slot
-    if entry.repair or overtaken:
+    # It does not remember a repair of history, which an edit may have put in its first window.
+    may_follow_history = entry.own and succeeded is None and schedule.state.covered is not None
+    if entry.repair or overtaken or may_follow_history:
         near = [
             tx.entries.window_before(schedule.id, slot),
             tx.entries.window_from(schedule.id, slot),

@@ -62,7 +62,7 @@ def since_of_first_repair(schedule: Schedule, slot: Instant, own: Instant | None
 
 
 def since_among(schedule: Schedule, entry: Entry, near: Iterable[Entry]) -> Instant | None:
-    """The `since` of a repair, or of a run that a later one has overtaken.
+    """The `since` of a repair, or of a run that a repair or a later run may have overtaken.
 
     `near` includes the nearest scheduled run or repair that succeeded on each side of its slot.
     The windows of those runs tile time, so a repair gets only what none of them was given. Nor does
