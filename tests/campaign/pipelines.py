@@ -50,7 +50,10 @@ def hold_start(witness, launch):
     if plan.missed == "all" and launch.since is not None and launch.trigger in OWN:
         for piece in Slots(witness, key).pieces(launch.since, launch.slot - 1):
             is_spare = piece.ended == "not_needed" or not is_knowable(witness, key)
-            require(is_spare, "since", launch, "takes in", piece)
+            require(is_spare or not piece.row.required, "since", launch, "takes in", piece)
+        for piece in Slots(witness, key).pieces(launch.since - 1, launch.since):
+            is_left_to_it = piece.state == "open" and not piece.row.required
+            require(not (is_left_to_it and is_knowable(witness, key)), "since", launch, piece)
 
 
 def hold_passed_over(witness, row):

@@ -366,3 +366,14 @@ def test_blocked_slots_still_need_a_person_when_a_step_stops_inheriting_all(tmp_
     before = kinds(rig)
     rig.load(jobs(None, a=HOURLY, **steps | {"b": 'needs = "a"'}))
     assert kinds(rig) == before == [("a", "failing"), ("b", "blocked"), ("c", "blocked")]
+
+
+def test_a_step_that_changes_to_all_reads_the_slot_that_its_next_success_makes_up_for(tmp_path):
+    steps = {"b": 'needs = "a"\nmissed = "once"', "c": 'needs = "b"\nmissed = "all"'}
+    rig = Rig(tmp_path, jobs(None, a=HOURLY, **steps))
+    fail(rig, "b", "65m")
+    rig.load(jobs(None, a=HOURLY, **steps | {"b": 'needs = "a"\nmissed = "all"'}))
+    rig.advance("2h")
+    assert windows(rig, "b") == ["00:00-01:00", "00:00-02:00", "02:00-03:00"]
+    assert sorted(windows(rig, "c")) == ["00:00-01:00", "01:00-02:00", "02:00-03:00"]
+    assert not kinds(rig)

@@ -225,7 +225,11 @@ def since_for(schedule: Schedule, entry: Entry, ledger: Ledger) -> Instant | Non
         is_plain = previous is not None and state.succeeded == previous > state.spans[-1].after
         if is_plain or is_history(state, slot):
             return previous
-        return _carried_back(schedule, slot, previous, ledger)
+        if (latest := _last_needed(schedule, slot, ledger)) is None:
+            return state.origin
+        # One that was entered under another `missed` is left to this run, as it was then.
+        if latest.required or not latest.own or states.own_category(latest) is not None:
+            return latest.slot if latest.slot < slot else previous
     if entry.own and (schedule.state.succeeded or -FOREVER) < slot:
         return attempts.since_of(schedule, entry, previous)
     if (run := ledger.last_window(schedule.id, slot)) is not None:
@@ -233,10 +237,8 @@ def since_for(schedule: Schedule, entry: Entry, ledger: Ledger) -> Instant | Non
     return attempts.since_of_first_repair(schedule, slot, previous) if entry.repair else previous
 
 
-def _carried_back(
-    schedule: Schedule, slot: Instant, previous: Instant | None, ledger: Ledger
-) -> Instant | None:
-    """The latest earlier slot that is needed. A window takes in no other, so it has no hole."""
+def _last_needed(schedule: Schedule, slot: Instant, ledger: Ledger) -> Entry | None:
+    """The entry of the latest earlier slot that is needed. A backfill may lie inside a range."""
     near = [*schedule.open, *schedule.closed, *schedule.amended]
     changed = {entry.id for entry in near} | {*schedule.dropped}
     stored = ledger.last_wanted(schedule.id, slot)
@@ -245,10 +247,7 @@ def _carried_back(
     for entry in (stored, ledger.at_or_after(schedule.id, slot)):
         near += [entry] if entry is not None and entry.id not in changed else []
     earlier = [e for e in near if e.first_slot < slot and _ends_a_window(e)]
-    if not earlier:
-        return schedule.state.origin
-    latest = max(earlier, key=lambda entry: entry.slot)  # A backfill may lie inside a range.
-    return latest.slot if latest.slot < slot else previous
+    return max(earlier, key=lambda entry: entry.slot, default=None)
 
 
 def _ends_a_window(entry: Entry) -> bool:
