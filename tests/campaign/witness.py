@@ -219,7 +219,7 @@ class Witness:
         """`engine` is the process whose step it was, or None for a command."""
         machine = self.machine
         wall = machine.now + machine.error
-        before = self._clock
+        before, corrections = self._clock, self.corrections
         # A command goes by a stored reading, and may leave a narrow correction to an engine.
         far_back = wall < max(self.high, self._highest) - 3 * HOUR
         if self.implausible or self.accepting or far_back or self._clock != self._setting():
@@ -236,6 +236,12 @@ class Witness:
         self._watchers.update([engine] if engine else [])
         for key in [key for key, until in self.paused.items() if until and until <= self.now]:
             del self.paused[key]
+        if self.corrections > corrections:
+            # The past part of a range that was cut is a new row, but no new decision.
+            cut = {row.schedule_id for row in rows if row.void and row.reason == "overlap"}
+            for row in rows:
+                if row.schedule_id in cut and row.reason == "overlap":
+                    self._outcomes.setdefault(row.id, row.outcome)
         for row in rows:
             self._see_row(row)
 
