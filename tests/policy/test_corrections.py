@@ -339,3 +339,21 @@ def test_a_run_that_hangs_across_a_correction_is_found_to_be_stuck(tmp_path):
     step(rig, "-30d")
     rig.advance("3h")
     assert "stuck" in [item.kind for item in status(rig.session).attention]
+
+
+def test_an_undone_correction_brings_back_no_wait_of_more_than_a_period(tmp_path):
+    rig = Rig(tmp_path, job('after = "1h"\nretries = 2\nretry_delay = "6h"'), now="08:00")
+    rig.failing.add("j")
+    rig.advance("1m")
+    rig.kill()
+    rig.machine.error = parse_duration("400d")
+    with rig.session.write():
+        pass
+    rig.machine.error = -parse_duration("400d")  # In doubt, so the latest reading stands for now.
+    control.cancel(rig.session, "j")
+    rig.machine.error = -parse_duration("5h")
+    rig.start()
+    step(rig, "5h")
+    rig.launches.clear()
+    rig.advance("90m")
+    assert len(rig.launches) == 1

@@ -118,7 +118,9 @@ def _restore_armed(
         state.last_slot = max(state.last_slot or -FOREVER, *(entry.slot for entry in own))
     if timing.kind == "after":
         _leave_one_owed(schedule)
-        armed = arming.unused(schedule, armed or arming.period_after(schedule, now))
+        # It may have been armed under a clock that was still further ahead.
+        latest = arming.period_after(schedule, max(now, state.cursor))
+        armed = arming.unused(schedule, min(armed or arming.period_after(schedule, now), latest))
         armed = None if any(entry.own for entry in schedule.open) else armed
     elif armed is not None and timing.kind == "boot":
         armed = arming.unused(schedule, armed)
