@@ -408,3 +408,18 @@ def test_a_first_run_does_not_read_what_was_repaired_under_an_earlier_timing(tmp
     rig.load('[jobs.a]\ncommand = "true"\nmissed = "all"\ncron = "0 0,12 * * *"\n')
     rig.advance("7h")
     assert (rig.launches[-1].since, rig.launches[-1].slot) == (at("05:00"), at("12:00"))
+
+
+def test_a_repair_reads_the_window_of_an_owed_slot_that_its_success_makes_done(tmp_path):
+    retrying = 'retries = 1\nretry_delay = "150m"\n'
+    rig = Rig(tmp_path, hourly("skip") + retrying)
+    rig.advance("61m")
+    rig.failing.add("a")
+    rig.advance("1h")
+    rig.sleep("90m")
+    rig.advance("1m")
+    rig.failing.clear()
+    rig.load(hourly("all") + retrying)
+    backfill(rig.session, "a", at("03:00"), at("03:00"), only="missing")
+    rig.advance("5m")
+    assert (rig.launches[-1].since, rig.launches[-1].slot) == (at("01:00"), at("03:00"))

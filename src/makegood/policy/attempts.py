@@ -81,7 +81,8 @@ def since_among(schedule: Schedule, entry: Entry, near: Iterable[Entry]) -> Inst
     if _has_own_window(schedule):  # A repair under a later timing may have read some of it.
         return entry.since and max(entry.since, latest)
     if entry.repair and schedule.spec.missed == "all":  # Each owed slot will read its own window.
-        latest = max([latest, *(e.slot for e in schedule.open if e.own and e.slot < entry.slot)])
+        owed = (e.slot for e in schedule.open if e.own and e.required and e.slot < entry.slot)
+        latest = max([latest, *owed])
     # The time before the schedule's first slot is not owed, so its own slots leave that out.
     state = schedule.state
     is_backfilled = any(by_repair for _, end, by_repair in windows if end == latest)
