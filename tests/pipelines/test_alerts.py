@@ -142,3 +142,24 @@ def test_a_recovery_waits_for_the_run_that_makes_up_for_a_blocked_slot(tmp_path)
     post.advance("1h")
     names = [line.name for alert in post.contents()[2:] for line in alert.lines]
     assert ({*post.kinds()[2:]}, sorted(names)) == ({"recovered"}, ["extract", "report"])
+
+
+def test_the_alert_about_an_earlier_cause_does_not_speak_for_a_later_one(tmp_path):
+    def jobs(extract):
+        return (
+            '[defaults]\ncommand = "true"\nnotify = "json://hook/data"\n'
+            f'[jobs.extract]\ncron = "0 * * * *"\n{extract}\n'
+            '[jobs.load]\nneeds = "extract"\nmissed = "all"\n'
+        )
+
+    post = Post(tmp_path, jobs('missed = "all"'))
+    post.failing.add("extract")
+    post.advance("65m")
+    post.failing.clear()
+    post.takes["load"] = "2h"
+    backfill(post.session, "extract", at("01:00"), at("01:00"), only="failed")
+    post.advance("5m")
+    post.load(jobs("notify_after = 5"))
+    post.failing.add("extract")
+    post.advance("1h")
+    assert post.kinds() == ["failing", "recovered", "blocked"]

@@ -120,8 +120,9 @@ def note_blocked(job: Job, schedule: Schedule, verdict: Verdict, last: Instant) 
         old = state.blocker if state.blocked_slots else None
         new = _blocker(job, verdict.window.upstream, verdict.upstream_slot, verdict.cause)
         # A cause that passes by itself must not hide an earlier one that needs a person.
-        is_lesser = old is not None and old.lasting and not new.lasting
-        state.blocker = old if is_lesser else new
+        if old is not None and old.lasting and not new.lasting:
+            new = replace(old, told=old.told and new.told)
+        state.blocker = new
 
 
 def _blocker(job: Job, upstream: Upstream, slot: Instant, cause: Entry) -> Blocker:
