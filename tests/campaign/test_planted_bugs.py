@@ -258,9 +258,9 @@ def a_repair_heals_nothing(real, *arguments):
     return None
 
 
-@bug(verdict, "_last_needed", "since", seed=15)
-def a_window_spans_a_blocked_slot(real, schedule, slot, ledger):
-    return ledger.last_window(schedule.id, slot)
+@bug(verdict, "_carried_back", "since", seed=15)
+def a_window_spans_a_blocked_slot(real, schedule, *arguments):
+    return schedule.state.succeeded or schedule.state.origin
 
 
 @pytest.mark.parametrize(("owner", "name", "wrong", "rules", "first"), BUGS)

@@ -377,3 +377,17 @@ def test_a_step_that_changes_to_all_reads_the_slot_that_its_next_success_makes_u
     assert windows(rig, "b") == ["00:00-01:00", "00:00-02:00", "02:00-03:00"]
     assert sorted(windows(rig, "c")) == ["00:00-01:00", "01:00-02:00", "02:00-03:00"]
     assert not kinds(rig)
+
+
+def test_a_window_that_takes_in_slots_of_another_missed_stops_at_a_required_one(tmp_path):
+    def with_b(missed):
+        return jobs(None, a=HOURLY, b=f'needs = "a"\nmissed = "{missed}"')
+
+    rig = Rig(tmp_path, with_b("all"))
+    fail(rig, "b", "65m")
+    rig.load(with_b("skip"))
+    rig.sleep("90m")
+    rig.advance("5m")
+    rig.load(with_b("all"))
+    rig.advance("30m")
+    assert windows(rig, "b") == ["00:00-01:00", "01:00-03:00"]

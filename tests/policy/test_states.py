@@ -411,15 +411,16 @@ def test_a_first_run_does_not_read_what_was_repaired_under_an_earlier_timing(tmp
 
 
 def test_a_repair_reads_the_window_of_an_owed_slot_that_its_success_makes_done(tmp_path):
-    retrying = 'retries = 1\nretry_delay = "150m"\n'
+    retrying = 'retries = 1\nretry_delay = "1h"\n'
     rig = Rig(tmp_path, hourly("skip") + retrying)
-    rig.advance("61m")
+    rig.takes["a"] = "10m"
+    rig.advance("90m")
     rig.failing.add("a")
-    rig.advance("1h")
+    rig.advance("31m")
     rig.sleep("90m")
     rig.advance("1m")
     rig.failing.clear()
     rig.load(hourly("all") + retrying)
     backfill(rig.session, "a", at("03:00"), at("03:00"), only="missing")
-    rig.advance("5m")
+    rig.advance("15m")
     assert (rig.launches[-1].since, rig.launches[-1].slot) == (at("01:00"), at("03:00"))

@@ -30,6 +30,9 @@ _PASSED_OVER = "e.outcome = 'skipped' AND e.reason IN ('gate', 'excluded') AND e
 _NOT_NEEDED = (
     f"(coalesce(e.follow_up, '') IN ('dropped', 'resolved_drop', 'not_needed') OR ({_PASSED_OVER}))"
 )
+_LEFT_TO_NEXT = (
+    f"{_UNUSUAL} AND e.required = 0 AND coalesce(e.follow_up, 'needed') IN ('needed', 'blocked')"
+)
 _DROPPED_WHILE_BLOCKED = (
     "e.outcome = 'skipped' AND e.reason = 'needs' AND e.follow_up = 'resolved_drop'"
 )
@@ -144,8 +147,8 @@ class StoredLedger:
         return entry if entry is not None and entry.first_slot <= until else None
 
     def last_wanted(self, schedule_id: int, before: Instant) -> Entry | None:
-        """The latest entry that is needed, or that a person dropped while it was blocked."""
-        wanted = f"(NOT {_NOT_NEEDED} OR ({_DROPPED_WHILE_BLOCKED}))"
+        """The latest entry that ends a window: see `policy.needs.verdict`."""
+        wanted = f"(NOT ({_NOT_NEEDED} OR ({_LEFT_TO_NEXT})) OR ({_DROPPED_WHILE_BLOCKED}))"
         which = f"e.slot < ? AND {IS_OWN} AND {wanted} ORDER BY e.slot DESC"
         return self._one(which, schedule_id, before)
 

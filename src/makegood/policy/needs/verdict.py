@@ -225,11 +225,7 @@ def since_for(schedule: Schedule, entry: Entry, ledger: Ledger) -> Instant | Non
         is_plain = previous is not None and state.succeeded == previous > state.spans[-1].after
         if is_plain or is_history(state, slot):
             return previous
-        if (latest := _last_needed(schedule, slot, ledger)) is None:
-            return state.origin
-        # One that was entered under another `missed` is left to this run, as it was then.
-        if latest.required or not latest.own or states.own_category(latest) is not None:
-            return latest.slot if latest.slot < slot else previous
+        return _carried_back(schedule, slot, previous, ledger)
     if entry.own and (schedule.state.succeeded or -FOREVER) < slot:
         return attempts.since_of(schedule, entry, previous)
     if (run := ledger.last_window(schedule.id, slot)) is not None:
@@ -237,8 +233,10 @@ def since_for(schedule: Schedule, entry: Entry, ledger: Ledger) -> Instant | Non
     return attempts.since_of_first_repair(schedule, slot, previous) if entry.repair else previous
 
 
-def _last_needed(schedule: Schedule, slot: Instant, ledger: Ledger) -> Entry | None:
-    """The entry of the latest earlier slot that is needed. A backfill may lie inside a range."""
+def _carried_back(
+    schedule: Schedule, slot: Instant, previous: Instant | None, ledger: Ledger
+) -> Instant | None:
+    """The latest earlier slot that ends a window. A window takes in no other, so it has no hole."""
     near = [*schedule.open, *schedule.closed, *schedule.amended]
     changed = {entry.id for entry in near} | {*schedule.dropped}
     stored = ledger.last_wanted(schedule.id, slot)
@@ -247,12 +245,20 @@ def _last_needed(schedule: Schedule, slot: Instant, ledger: Ledger) -> Entry | N
     for entry in (stored, ledger.at_or_after(schedule.id, slot)):
         near += [entry] if entry is not None and entry.id not in changed else []
     earlier = [e for e in near if e.first_slot < slot and _ends_a_window(e)]
-    return max(earlier, key=lambda entry: entry.slot, default=None)
+    if not earlier:
+        return schedule.state.origin
+    latest = max(earlier, key=lambda entry: entry.slot)  # A backfill may lie inside a range.
+    return latest.slot if latest.slot < slot else previous
 
 
 def _ends_a_window(entry: Entry) -> bool:
-    """A blocked slot that a person dropped does, or its cause would block the next one too."""
+    """A slot that is needed does, unless another `missed` has left it to the next success.
+
+    So does a blocked one that a person dropped, or its cause would block the next one too.
+    """
     if not entry.own:  # Its slot's own entry learns of it only when this transaction is saved.
         return entry.trigger == "backfill" and entry.outcome == "succeeded" and not entry.void
+    if (category := states.own_category(entry)) is None:
+        return bool(entry.required)
     was_blocked = states.is_blocked(entry) and entry.follow_up == "resolved_drop"
-    return was_blocked or states.own_category(entry) != "not_needed"
+    return was_blocked or category != "not_needed"
