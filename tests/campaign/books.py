@@ -368,20 +368,21 @@ def count_in(spans, after, until):
     return sum(s.listing.count(max(after, s.after), min(until, s.until)) for s in spans)
 
 
-def _has_moved_east(timing, plan):
+def _has_moved_east(timing, reign):
     """A calendar interval keeps its local time, so in the host's new zone it may begin sooner."""
-    start = timing.get("start")
-    if plan.value not in INTERVALS or plan.timezone or not (start and plan.start):
+    start, plan = timing.get("start"), reign.plan
+    if not (reign.start_may_move and start and plan.start):
         return False
-    readings = [{reading_of(at, zone) for zone in ZONES} for at in (start, plan.start)]
-    return start < plan.start and all(timing["anchor"] in each for each in readings)
+    moved, written = ({reading_of(at, zone) for zone in ZONES} for at in (start, plan.start))
+    is_anchored = plan.value not in INTERVALS or timing["anchor"] in moved & written
+    return start < plan.start and bool(moved & written) and is_anchored
 
 
 def _is_of(timing, reign):
     plan = reign.plan
     if (timing["kind"], timing.get("end")) != (plan.kind, plan.end):
         return False
-    if timing.get("start") != plan.start and not _has_moved_east(timing, plan):
+    if timing.get("start") != plan.start and not _has_moved_east(timing, reign):
         return False
     if _roll_of(timing) != (plan.roll, plan.roll and plan.exclude):
         return False

@@ -7,7 +7,7 @@ import json
 from collections import Counter, defaultdict, namedtuple
 from dataclasses import dataclass, replace
 
-from campaign.listing import DAY, HOUR, MINUTE, SECOND, local
+from campaign.listing import DAY, HOUR, INTERVALS, MINUTE, SECOND, local
 
 OWN = ("schedule", "catchup")
 OPEN = ("pending", "running")
@@ -51,6 +51,8 @@ class Reign:
     anchor: int | None
     low: int
     high: int
+    start_may_move: bool
+    """Its `start` is, or is kept from, that of a calendar interval in the host's zone."""
 
 
 def timing_of(plan):
@@ -198,14 +200,16 @@ class Witness:
 
     def _begin_reign(self, key, before, plan, written_start):
         anchor = written_start or (None if self.implausible else self.now - self.now % SECOND)
+        start_may_move = plan.value in INTERVALS and not plan.timezone
         if before is not None:
             last = self.reigns[key][-1]
+            start_may_move |= last.start_may_move and plan.start == before.start
             last.high = max(last.high, self.high)
             same_grid = (before.kind, before.value) == (plan.kind, plan.value)
             if same_grid and plan.start in (None, before.start):
                 anchor = last.anchor
         low = min(self.now, plan.start - 1) if before is None and plan.start else self.now
-        self.reigns[key].append(Reign(plan, anchor, low, self.high))
+        self.reigns[key].append(Reign(plan, anchor, low, self.high, start_may_move))
         self.owed_from.setdefault(key, low)
         self.booted_since[key] = self.machine.boots
 

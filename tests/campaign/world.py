@@ -276,9 +276,9 @@ class World:
         self.witness.read_by_engine()
         engine = process.engine
         try:
-            self.stepping = process
-            wait = engine.step()
-            process.step_at = NEVER if wait is None else self.machine.awake + wait
+            self.stepping, process.step_at = process, NEVER
+            if (wait := engine.step()) is not None:  # A result during the step has woken it again.
+                process.step_at = min(process.step_at, self.machine.awake + wait)
             if engine.finished:
                 self._check_done(process)
                 engine.leave()
