@@ -25,6 +25,8 @@ IS_FINAL_RANGE = "count > 1 AND stage < 1"
 """They repeat the conditions of `entries_open` and `entries_ranges`, to admit those indexes."""
 IS_NEEDED = "e.follow_up = 'needed' AND e.void = 0"
 IS_BLOCKED = "e.follow_up = 'blocked' AND e.void = 0"
+IS_UNSETTLED = "coalesce(e.follow_up, 'needed') IN ('needed', 'blocked')"
+"""No repair, `resolve` or other decision has closed its slots."""
 _HAS_FOLLOW_UP = {"needed": IS_NEEDED, "blocked": IS_BLOCKED}
 _TILES = (
     "e.outcome = 'succeeded' AND e.void = 0 AND (e.trigger = 'schedule' OR e.trigger = 'catchup' "
@@ -174,7 +176,7 @@ class Entries:
         return self.select(
             f"WHERE e.schedule_id = ? AND e.stage = 0 AND e.outcome <> 'succeeded' AND {IS_OWN} "
             "AND e.slot >= ? AND e.first_slot <= ? AND (e.required = 1 OR e.slot > ?) "
-            "AND coalesce(e.follow_up, 'needed') IN ('needed', 'blocked') ORDER BY e.slot + 0",
+            f"AND {IS_UNSETTLED} ORDER BY e.slot + 0",
             (schedule_id, first, last, covered),
         )
 

@@ -15,7 +15,7 @@ from makegood.model.job import Job
 from makegood.model.ledger import Entry
 from makegood.model.needs import Wait
 from makegood.store.driver import Driver, Table
-from makegood.store.entries import COLUMNS, IS_BLOCKED, IS_OWN, Entries, entry_of
+from makegood.store.entries import COLUMNS, IS_BLOCKED, IS_OWN, IS_UNSETTLED, Entries, entry_of
 from makegood.store.jobs import Jobs
 from makegood.timing.instants import Instant
 
@@ -30,9 +30,7 @@ _PASSED_OVER = "e.outcome = 'skipped' AND e.reason IN ('gate', 'excluded') AND e
 _NOT_NEEDED = (
     f"(coalesce(e.follow_up, '') IN ('dropped', 'resolved_drop', 'not_needed') OR ({_PASSED_OVER}))"
 )
-_LEFT_TO_NEXT = (
-    f"{_UNUSUAL} AND e.required = 0 AND coalesce(e.follow_up, 'needed') IN ('needed', 'blocked')"
-)
+_LEFT_TO_NEXT = f"{_UNUSUAL} AND e.required = 0 AND {IS_UNSETTLED}"
 _DROPPED_WHILE_BLOCKED = (
     "e.outcome = 'skipped' AND e.reason = 'needs' AND e.follow_up = 'resolved_drop'"
 )
@@ -172,7 +170,7 @@ class StoredLedger:
         """The first final entry that ends in the span, and whose last slot nothing has closed."""
         which = (
             f"e.slot > ? AND e.slot <= ? AND {IS_OWN} AND (e.required = 1 OR e.slot + 0 > ?) "
-            f"AND coalesce(e.follow_up, 'needed') IN ('needed', 'blocked') AND NOT ({_PASSED_OVER})"
+            f"AND {IS_UNSETTLED} AND NOT ({_PASSED_OVER})"
         )
         return self._first_unsuccessful(which, (schedule_id, after, until, covered))
 
