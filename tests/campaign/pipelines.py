@@ -48,12 +48,19 @@ def hold_start(witness, launch):
             state = upstream.state_until(piece, launch.slot)
             require(state in ("done", "not_needed"), "needs", launch, other, piece)
     if plan.missed == "all" and launch.since is not None and launch.trigger in OWN:
-        for piece in Slots(witness, key).pieces(launch.since, launch.slot - 1):
-            is_spare = piece.ended == "not_needed" or not is_knowable(witness, key)
-            require(is_spare or not piece.row.required, "since", launch, "takes in", piece)
-        for piece in Slots(witness, key).pieces(launch.since - 1, launch.since):
-            is_left_to_it = piece.state == "open" and not piece.row.required
-            require(not (is_left_to_it and is_knowable(witness, key)), "since", launch, piece)
+        _hold_own_window(witness, key, launch)
+
+
+def _hold_own_window(witness, key, launch):
+    """It takes in no required slot, and does not begin after one that was left to this run."""
+    if not is_knowable(witness, key):
+        return
+    own = Slots(witness, key)
+    for piece in own.pieces(launch.since, launch.slot - 1):
+        is_spare = piece.ended == "not_needed" or not piece.row.required
+        require(is_spare, "since", launch, "takes in", piece)
+    for piece in own.pieces(launch.since - 1, launch.since):
+        require(piece.state != "open" or piece.row.required, "since", launch, piece)
 
 
 def hold_passed_over(witness, row):

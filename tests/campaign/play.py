@@ -207,7 +207,7 @@ class Play:
             if not witness.corrections:
                 slots.hold_backfills()
             if is_knowable(witness, key):
-                if not witness.awaits_zone(key):
+                if not slots.awaits_zone():
                     slots.hold_report({state: getattr(found, state) for state in STATES})
                 slots.hold_status(told[key])
 

@@ -38,6 +38,16 @@ class Slots:
         later += [started for started in manual if started >= made or started <= noted]
         self._covered = max(later, default=-FOREVER)
 
+    def awaits_zone(self):
+        """Whether an engine has yet to move it to the host's zone, which may give it a slot.
+
+        No command does that for a schedule that others need, but `report` counts the slot as due.
+        """
+        if self._witness.plans[self.key].timezone or not self.stored.get("needed"):
+            return False
+        zone = self.stored["zone"].partition("@")[0]
+        return zone != self._witness.meta().get("host_zone", "UTC")
+
     def pieces(self, after=-FOREVER, until=FOREVER):
         found, stand_in = [], None
         for row in reversed(self.own):

@@ -134,18 +134,8 @@ class Witness:
             self._keys = {id_: (job, name) for id_, job, name in self.sql(sql)}
         return self._keys
 
-    def awaits_zone(self, key):
-        """Whether an engine has yet to move it to the host's zone, which may give it a slot.
-
-        No command does that for a schedule that others need, but `report` counts the slot as due.
-        """
-        if self.plans[key].timezone:
-            return False
-        meta = json.loads(self.sql("SELECT record FROM meta").fetchone()[0])
-        sql = "SELECT s.state FROM schedules s JOIN jobs j ON j.id = s.job_id "
-        state = json.loads(self.sql(f"{sql} WHERE j.name = ? AND s.name = ?", key).fetchone()[0])
-        zone = state["zone"].partition("@")[0]
-        return state.get("needed", False) and zone != meta.get("host_zone", "UTC")
+    def meta(self):
+        return json.loads(self.sql("SELECT record FROM meta").fetchone()[0])
 
     def is_halted(self, key):
         """By its definition, or by a pause of any kind."""
@@ -306,7 +296,7 @@ class Witness:
         return self.corrections > 0 and self._setting() > self._clock
 
     def _see_step(self, wall, *, watched):
-        clock = self._stored_clock()
+        clock = self.meta()["clock"]
         if self.accepting and (wall < self._created - DAY or clock["created_at"] == wall):
             self._created = min(self._created, wall)
         unsure = self._clock[0] != self.machine.boots and not self.machine.synchronised
@@ -350,12 +340,9 @@ class Witness:
                 self._see_cursors(wall)
         self.now, self.high = wall, max(self.high, wall)
 
-    def _stored_clock(self):
-        return json.loads(self.sql("SELECT record FROM meta").fetchone()[0])["clock"]
-
     def _see_cursors(self, wall):
         """Cursors that an undone correction has put back ahead of the clock count as read."""
-        high = self._stored_clock()["high"]
+        high = self.meta()["clock"]["high"]
         require(high <= max(self._highest, self.high, wall + 3 * HOUR), "clock", "high")
         self.high = max(self.high, high)
 
