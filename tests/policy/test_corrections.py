@@ -25,6 +25,10 @@ def step(rig, by):
     rig.settle()
 
 
+def attention(rig):
+    return [item.kind for item in status(rig.session).attention]
+
+
 def slots_run(rig):
     return [launch.slot for launch in rig.launches]
 
@@ -209,7 +213,7 @@ def test_a_repair_that_succeeded_while_it_was_void_closes_its_slot_once_it_count
     step(rig, "5h")
     assert rig.ledger() == ["05:00 failed exit", "05:00 succeeded history backfill"]
     assert [row.state for row in history(rig.session, "j") if row.entry.own] == ["done"]
-    assert "open_slots" not in [item.kind for item in status(rig.session).attention]
+    assert "open_slots" not in attention(rig)
 
 
 def test_an_edit_since_the_end_of_a_correction_keeps_its_time_when_that_is_undone(tmp_path):
@@ -235,15 +239,24 @@ def test_a_void_backfill_does_not_count_again_before_its_slot_has_come_due(tmp_p
     assert rig.ledger() == ["12:00 succeeded history backfill void", "12:00 succeeded void"]
 
 
-def test_a_one_shot_is_not_left_between_slots_that_count_again(tmp_path):
-    keys = 'missed = "all"\nenabled = false'
-    rig = Rig(tmp_path, job(f'cron = "0 * * * *"\n{keys}'))
+def disabled(timing):
+    return job(f'{timing}\nmissed = "all"\nenabled = false')
+
+
+def one_shot_during_a_correction(folder, time):
+    """An hourly job is made a one-shot while the clock is set back from 08:00 to 02:30."""
+    rig = Rig(folder, disabled('cron = "0 * * * *"'))
     rig.advance("8h")
     step(rig, "-330m")
-    rig.load(job(f"at = 2027-01-11T02:45:00Z\n{keys}"))
+    rig.load(disabled(f"at = 2027-01-11T{time}Z"))
     step(rig, "330m")
+    return rig
+
+
+def test_a_one_shot_is_not_left_between_slots_that_count_again(tmp_path):
+    rig = one_shot_during_a_correction(tmp_path, "02:45:00")
     rig.advance("1m")
-    rig.load(job(f"at = 2028-01-01T00:00:00Z\n{keys}"))
+    rig.load(disabled("at = 2028-01-01T00:00:00Z"))
     control.resume(rig.session, "j", skip_owed=True)
     spans = sorted((e.first_slot, e.slot) for e in rig.entries() if not e.void)
     assert all(earlier[1] < later[0] for earlier, later in pairwise(spans))
@@ -251,13 +264,8 @@ def test_a_one_shot_is_not_left_between_slots_that_count_again(tmp_path):
 
 
 def test_no_range_is_joined_across_a_one_shot_from_the_time_of_a_correction(tmp_path):
-    keys = 'missed = "all"\nenabled = false'
-    rig = Rig(tmp_path, job(f'cron = "0 * * * *"\n{keys}'))
-    rig.advance("8h")
-    step(rig, "-330m")
-    rig.load(job(f"at = 2027-01-11T02:30:30Z\n{keys}"))
-    step(rig, "330m")
-    rig.load(job(f"at = 2028-01-01T00:00:00Z\n{keys}"))
+    rig = one_shot_during_a_correction(tmp_path, "02:30:30")
+    rig.load(disabled("at = 2028-01-01T00:00:00Z"))
     control.resume(rig.session, "j", skip_owed=True)
     assert sorted(rig.ledger()) == [
         "02:00 skipped paused x2",
@@ -288,10 +296,10 @@ def test_a_missed_one_shot_needs_nobody_once_a_later_run_counts_again(tmp_path):
     rig.load(job(f'at = "{format_instant(at("01:30"))}"'))
     rig.failing.add("j")
     rig.advance("1h")
-    assert "open_slots" in [item.kind for item in status(rig.session).attention]
+    assert "open_slots" in attention(rig)
     step(rig, "5h")
     assert [row.state for row in history(rig.session, "j") if row.entry.own] == ["done", "done"]
-    assert "open_slots" not in [item.kind for item in status(rig.session).attention]
+    assert "open_slots" not in attention(rig)
 
 
 @pytest.mark.parametrize("meanwhile", ["1h", "8h"])
@@ -308,11 +316,11 @@ def test_a_slot_that_fails_can_be_repaired_though_a_void_backfill_once_ran_it(tm
     rig.unmet.clear()
     rig.failing.add("j")
     rig.advance("1h")
-    assert "open_slots" in [item.kind for item in status(rig.session).attention]
+    assert "open_slots" in attention(rig)
     rig.failing.clear()
     backfill(rig.session, "j", at("12:00"), at("12:00"), only="missing")
     rig.advance("1h")
-    assert "open_slots" not in [item.kind for item in status(rig.session).attention]
+    assert "open_slots" not in attention(rig)
 
 
 def test_a_run_that_began_before_a_correction_makes_up_for_no_slot_after_it(tmp_path):
@@ -328,7 +336,7 @@ def test_a_run_that_began_before_a_correction_makes_up_for_no_slot_after_it(tmp_
     rig.failing.add("j")
     rig.advance("1d")
     assert [row.state for row in history(rig.session, "j") if row.entry.own] == ["open"]
-    assert "overdue" in [item.kind for item in status(rig.session).attention]
+    assert "overdue" in attention(rig)
 
 
 def test_a_run_that_hangs_across_a_correction_is_found_to_be_stuck(tmp_path):
@@ -338,7 +346,7 @@ def test_a_run_that_hangs_across_a_correction_is_found_to_be_stuck(tmp_path):
     control.request_run(rig.session, "j")
     step(rig, "-30d")
     rig.advance("3h")
-    assert "stuck" in [item.kind for item in status(rig.session).attention]
+    assert "stuck" in attention(rig)
 
 
 def test_an_undone_correction_brings_back_no_wait_of_more_than_a_period(tmp_path):
