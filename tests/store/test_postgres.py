@@ -105,10 +105,15 @@ def test_a_frozen_writer_loses_its_locks(server_address, opened):
 
 
 def test_a_dead_nodes_transaction_is_ended(server_address, opened):
-    frozen, other = opened(server_address), opened(server_address)
+    other = opened(server_address)
     put(other, "a")
+    earlier = set(threading.enumerate())
+    frozen = opened(server_address)
     hold(frozen)
     frozen.driver.leases.renewer.stop()
+    for thread in set(threading.enumerate()) - earlier:
+        if thread.name == "makegood-lease":
+            thread.join()  # A renewal that is under way would keep the lease from the sweeps.
     with pytest.raises(StoreUnavailableError, match="out of reach"), frozen.write() as tx:
         tx.driver.rows("SET LOCAL idle_in_transaction_session_timeout = 0")
         tx.jobs.lock([1])
