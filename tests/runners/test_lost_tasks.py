@@ -225,6 +225,14 @@ def test_silence_is_borne_for_a_day_or_until_the_timeout():
     assert not Trail(launch_of(task="t", timeout=3 * DAY), "id", None, 0, 0).is_lost(at(2 * DAY))
 
 
+@pytest.mark.parametrize("started", [-60, -1.1, 0.1, 0.4, 1, 20])
+@pytest.mark.parametrize("replied", [25, 25.3, 25.5, 25.9])
+def test_a_worker_that_is_back_at_once_is_not_taken_for_the_holder(started, replied):
+    trail = Trail(launch_of(task="t"), "id", None, 0, 0, holder="w", held_at=HOUR)
+    is_up = trail.is_holder_still_up(round(replied - started), at(HOUR + int(replied * SECOND)))
+    assert is_up == (started < 0)
+
+
 @pytest.mark.parametrize(("idle", "reaches_all"), [(7200, True), (60, False), (20, True)])
 def test_only_a_connection_that_fell_idle_with_the_task_may_hide_it(idle, reaches_all):
     trail = Trail(launch_of(task="t"), "id", None, 2 * HOUR, 0, unfound_at=3 * HOUR)

@@ -265,7 +265,7 @@ class Tasks:
             return
         self._search_at = at.awake + SEARCH_SECONDS * SECOND
         app = self._load()
-        self._search = self._search or Search(app)
+        self._search = self._search or Search(app, self._host.read)
         tasks = {trail.id: task for task, trail in self._awaited.items()}
         for trail, verdict in self._search.lost(list(self._awaited.values()), at):
             if (result := app.result(trail.launch)) is None:

@@ -6,7 +6,7 @@ Silence is no miss, but it is not borne for ever.
 """
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -100,6 +100,13 @@ class Trail(Struct):
             for idle in takers
         )
 
+    def is_holder_still_up(self, seconds: int, replied: Reading) -> bool:
+        """Whether a worker of the holder's name, up for so long, is surely the one that held it.
+
+        Celery rounds the uptime, so it may be half a second less.
+        """
+        return replied.uptime - seconds * SECOND + SECOND // 2 <= self.held_at
+
     def is_lost(self, at: Reading) -> bool:
         if self.withdrawn or self.misses >= MISSES_OF_A_LOST_TASK:
             return True
@@ -116,8 +123,8 @@ class _Question(Struct):
 
 
 class Search:
-    def __init__(self, app: "App") -> None:
-        self._app = app
+    def __init__(self, app: "App", read_clock: Callable[[], Reading]) -> None:
+        self._app, self._read_clock = app, read_clock
         self._inbox = f"makegood-answers.{uuid.uuid4()}"
         self._questions: dict[str, _Question] = {}
         self._looks = self._looks_left_out = 0
@@ -232,7 +239,7 @@ class Search:
             why = "there has been no sign of the task for a day"
         elif trail.holder is None:
             why = "the task has no result, and no queue or worker has it"
-        elif self._app.worker_uptime(trail.holder) * SECOND >= at.uptime - trail.held_at:
+        elif trail.is_holder_still_up(self._app.worker_uptime(trail.holder), self._read_clock()):
             # It was not cut off, so to attempt it again as after a crash would do the work twice.
             why = f"the task ended on {trail.holder}, but its result is lost or was never stored"
             return failed(launch, "error", why)
