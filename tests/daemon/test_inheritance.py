@@ -42,6 +42,9 @@ def test_runs_leave_no_descriptors_or_threads_behind(shell):
     shell("resume", "--tag", "t")
     work(daemon.log.count("called: started") + 6)
     until(lambda: process.num_fds() - to_the_store() <= descriptors, what=process.open_files)
-    assert to_the_store() <= 10  # Two connections. That of the alerts is made when first needed.
+    # The engine and the alerts each have the file, the log twice, and a spare from reading the
+    # stamp, since SQLite keeps a closed descriptor for its next use. They share the log's index,
+    # the node's lock and a spare from checkpoints. A checkpoint has one more while it lasts.
+    until(lambda: to_the_store() <= 2 * 4 + 3, what=process.open_files)
     # Idle threads are kept for the next run, so their number follows the runs at once.
     assert process.num_threads() < 20 < daemon.log.count(": started")
