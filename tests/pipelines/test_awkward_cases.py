@@ -391,3 +391,31 @@ def test_a_window_that_takes_in_slots_of_another_missed_stops_at_a_required_one(
     rig.load(with_b("all"))
     rig.advance("30m")
     assert windows(rig, "b") == ["00:00-01:00", "01:00-03:00"]
+
+
+@pytest.mark.parametrize("mend", ["resolve first", "resolve later", "repair later"])
+def test_a_step_makes_up_for_no_slot_that_was_left_to_a_run_that_failed(tmp_path, mend):
+    def with_b(missed):
+        b, c = f'needs = "a"\nmissed = "{missed}"', 'needs = "b"\nmissed = "all"'
+        return jobs(None, a=HOURLY, b=b, c=c)
+
+    def close_second():
+        if mend.startswith("resolve"):
+            resolve(rig.session, "b", "done", at("02:00"), at("02:00"))
+        else:
+            repair(rig, "b", "02:00", "02:00")
+
+    rig = Rig(tmp_path, with_b("once"))
+    fail(rig, "b", "65m")
+    rig.load(with_b("all"))
+    fail(rig, "b", "1h")
+    steps = [close_second, lambda: rig.advance("1h")]
+    for step in steps if mend.endswith("first") else reversed(steps):
+        step()
+    rig.advance("1m")
+    assert states(rig, "b") == states(rig, "c") == ["open", "done", "done"]
+    assert ("b", "open_slots") in kinds(rig)
+    repair(rig, "b")
+    rig.advance("1m")
+    assert sorted(windows(rig, "c")) == ["00:00-01:00", "01:00-02:00", "02:00-03:00"]
+    assert windows(rig, "b")[-1] == "00:00-01:00" and not kinds(rig)

@@ -424,3 +424,27 @@ def test_a_repair_reads_the_window_of_an_owed_slot_that_its_success_makes_done(t
     backfill(rig.session, "a", at("03:00"), at("03:00"), only="missing")
     rig.advance("15m")
     assert (rig.launches[-1].since, rig.launches[-1].slot) == (at("01:00"), at("03:00"))
+
+
+@pytest.mark.parametrize("policies", ["once all all", "all once all", "once once once"])
+def test_a_first_repair_under_all_makes_up_for_no_slot_that_it_leaves_out(tmp_path, policies):
+    rig = Rig(tmp_path, hourly(policies.split()[0]))
+    for missed in policies.split():
+        rig.load(hourly(missed))
+        fail_for(rig, "1h")
+    rig.load(hourly("all"))
+    repair(rig, "03:00", "03:00")
+    assert (in_short(rig), open_slots(rig)) == ("open open done", 2)
+    repair(rig)
+    assert (windows(rig), open_slots(rig)) == ([(2, 3), (0, 1), (1, 2)], 0)
+
+
+def test_a_first_repair_splits_the_range_that_it_leaves_out(tmp_path):
+    rig = Rig(tmp_path, hourly("skip"))
+    rig.sleep("270m")
+    rig.advance("1m")
+    rig.load(hourly("all"))
+    repair(rig, "03:00", "03:00", only="missing")
+    assert (in_short(rig), open_slots(rig)) == ("open open done open", 2)
+    rig.advance("30m")
+    assert (in_short(rig), windows(rig)) == ("open open done done done", [(2, 3), (3, 5)])

@@ -50,6 +50,9 @@ def _conclude(tx: Transaction, job: Job, changed: list[Schedule], ctx: TimeConte
     succeeded = False
     for schedule in changed:
         advance.conclude(job, schedule, ctx)
+        for after, until in schedule.unread:
+            stored = tx.entries.coverable(schedule.id, after, until)
+            states.note_unread(schedule, after, until, stored)
         states.note_closed(job, schedule)
         retention.note_closed(job, schedule)
         for run in schedule.closed:

@@ -202,6 +202,8 @@ class Schedule(Struct, gc=False):
     """Output to keep, with its entry and attempt."""
     failed: list[tuple[Entry, Result]] = []
     """The attempts that failed in this transaction, or were interrupted for good."""
+    unread: tuple[tuple[Instant, Instant], ...] = ()
+    """The spans (after, until] that this transaction's successes have left out of their windows."""
     cleared: tuple[Cleared, ...] = ()
     """With `needs`, no slot starts that is not among these."""
     waits: tuple[Wait, ...] = ()

@@ -9,7 +9,7 @@ from makegood.model.attempt import Launch, Result
 from makegood.model.clock import TimeContext
 from makegood.model.job import Job, Lingering, Pause, Schedule
 from makegood.model.ledger import OWN, Attempt, Entry, Outcome
-from makegood.policy import arming, ranges, retention
+from makegood.policy import arming, ranges, retention, states
 from makegood.policy.accounting import is_one_shot, owed_entries, wait_reason
 from makegood.policy.expectations import usual_after
 from makegood.policy.readiness import wait
@@ -294,12 +294,22 @@ def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: Ti
     state.succeeded_at, state.only_sent = entry.finished, result.sent
     if result.state is not None:
         state.saved = result.state
+    if _may_leave_gap(schedule, entry) and entry.since is not None:
+        after = max(states.covered_until(state), state.origin or -FOREVER)
+        schedule.unread += ((after, entry.since),) if after < entry.since else ()
     if entry.trigger in OWN or (entry.repair and not is_history(state, entry.slot)):
         state.succeeded = max(state.succeeded or entry.slot, entry.slot)
     if entry.trigger in OWN:
         state.failures, state.backoff_until = 0, None
     elif entry.trigger == "manual":
         _merge_catch_ups(job, entry, ctx)
+
+
+def _may_leave_gap(schedule: Schedule, run: Entry) -> bool:
+    """Whether no scheduled run will go back over the time before the run's window."""
+    if _has_own_window(schedule):
+        return run.trigger != "manual"
+    return bool(run.repair) and schedule.spec.missed == "all"
 
 
 def _merge_catch_ups(job: Job, manual: Entry, ctx: TimeContext) -> None:

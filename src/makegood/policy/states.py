@@ -194,6 +194,27 @@ def note_covered(schedule: Schedule, stored: Iterable[Entry]) -> None:
             schedule.amended.append(entry)
 
 
+def note_unread(
+    schedule: Schedule, after: Instant, until: Instant, stored: Iterable[Entry]
+) -> None:
+    """A success has left out the slots in (`after`, `until`], so it must not make up for them.
+
+    Only those of another `missed` than `all` are not yet `required`. `stored` is saved.
+    """
+    for entry in (*schedule.open, *schedule.closed):
+        if entry.own and entry.outcome != "succeeded" and after < entry.slot <= until:
+            entry.required = 1
+    for entry in ranges.working_parts(schedule, stored):
+        if entry.required or own_category(entry) is not None:
+            continue
+        parts = ranges.cut(schedule, entry, (after, until))
+        for part in (part for part in parts if after < part.slot <= until):
+            part.required = 1
+            if part.follow_up is None and part.reason != "expired":
+                set_follow_up(schedule, part, "needed")
+        schedule.amended += parts
+
+
 def awaits_backfill(own: Entry) -> bool:
     """Whether a successful backfill of one of the entry's slots would be news."""
     return own_category(own) not in ("owed", "on_time", "late", "repaired")

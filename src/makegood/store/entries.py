@@ -180,6 +180,15 @@ class Entries:
             (schedule_id, first, last, covered),
         )
 
+    def coverable(self, schedule_id: int, after: Instant, until: Instant) -> list[Entry]:
+        """The final own entries that reach into (`after`, `until`], and that a later success
+        would make up for."""
+        return self.select(
+            f"WHERE e.schedule_id = ? AND e.slot > ? AND e.first_slot <= ? AND {IS_OWN} "
+            f"AND e.stage = 0 AND e.outcome <> 'succeeded' AND e.required = 0 AND {IS_UNSETTLED}",
+            (schedule_id, after, until),
+        )
+
     def with_backfills(self, schedule_ids: Collection[int]) -> set[int]:
         """Those of the schedules that have a backfill waiting or running."""
         sql = (
