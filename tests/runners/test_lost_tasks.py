@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 import redis
@@ -202,11 +203,18 @@ def test_a_retry_into_another_queue_is_found(connect, stays, client):
     stays(rig)
 
 
-def test_another_broker_misses_a_task_once_its_worker_is_back(connect, stays, go, tmp_path):
+def test_another_broker_misses_a_task_once_its_worker_is_back(
+    connect, stays, go, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     folders = dict.fromkeys(("data_folder_in", "data_folder_out"), str(tmp_path / "messages"))
     (tmp_path / "messages").mkdir()
     options = folders | {"control_folder": str(tmp_path / "control"), "polling_interval": 0.05}
-    fleet, rig = connect(broker="filesystem://", broker_transport_options=options)
+    fleet, rig = connect(
+        broker="",
+        broker_transport="runners.folder_broker:Transport",
+        broker_transport_options=options,
+    )
     begin(fleet, rig, go)
     tasks = rig.runner._tasks
     until(lambda: any(trail.holder for trail in list(tasks._awaited.values())))
