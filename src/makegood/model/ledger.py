@@ -173,8 +173,8 @@ class Entry(Struct, gc=False):
     """When it became final, on the clock that retention reads. None once it has been cleaned up, or
     has outlasted the scheduler's `keep`."""
     required: int = 0
-    """1 if no later success makes up for it: it was entered under `missed = "all"`, or a success
-    under `all` has left it out of its window."""
+    """1 if no later success makes up for it: it was entered under `missed = "all"`, or a later
+    success has left it out of its window."""
     follow_up: FollowUp | None = None
     repair: int = 0
     """1 for a backfill of slots that never succeeded. Its windows tile with the scheduled ones."""

@@ -294,7 +294,7 @@ def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: Ti
     state.succeeded_at, state.only_sent = entry.finished, result.sent
     if result.state is not None:
         state.saved = result.state
-    if _may_leave_gap(schedule, entry) and entry.since is not None:
+    if entry.since is not None and _ends_a_window(schedule, entry):
         after = max(states.covered_until(state), state.origin or -FOREVER)
         schedule.unread += ((after, entry.since),) if after < entry.since else ()
     if entry.trigger in OWN or (entry.repair and not is_history(state, entry.slot)):
@@ -305,11 +305,9 @@ def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: Ti
         _merge_catch_ups(job, entry, ctx)
 
 
-def _may_leave_gap(schedule: Schedule, run: Entry) -> bool:
-    """Whether no scheduled run will go back over the time before the run's window."""
-    if _has_own_window(schedule):
-        return run.trigger != "manual"
-    return bool(run.repair) and schedule.spec.missed == "all"
+def _ends_a_window(schedule: Schedule, success: Entry) -> bool:
+    """Whether later scheduled runs read only the time after its slot."""
+    return _tiles(success) or (success.trigger == "backfill" and _has_own_window(schedule))
 
 
 def _merge_catch_ups(job: Job, manual: Entry, ctx: TimeContext) -> None:
