@@ -448,3 +448,25 @@ def test_a_first_repair_splits_the_range_that_it_leaves_out(tmp_path):
     assert (in_short(rig), open_slots(rig)) == ("open open done open", 2)
     rig.advance("30m")
     assert (in_short(rig), windows(rig)) == ("open open done done done", [(2, 3), (3, 5)])
+
+
+def test_a_run_with_an_empty_window_hides_no_repair_from_a_later_one(tmp_path):
+    rig = Rig(tmp_path, hourly("once", 'retries = 1\nretry_delay = "10m"'))
+    rig.takes["a"] = "70m"
+    rig.sleep("2h")
+    fail_for(rig, "72m")
+    rig.takes.clear()
+    repair(rig, "03:00", "03:00", only="missing")
+    rig.advance("15m")
+    repair(rig, "01:00", "01:00", only="missing")
+    assert sorted(windows(rig)) == [(0, 3), (1, 1), (2, 2)]
+
+
+def test_a_first_repair_after_an_edit_goes_back_to_the_last_slot_of_the_old_timing(tmp_path):
+    rig = Rig(tmp_path, hourly("all").replace('"0 *', '"0 */3'))
+    fail_for(rig, "270m")
+    rig.load(hourly("all"))
+    fail_for(rig, "1h")
+    repair(rig, "05:00", "05:00")
+    repair(rig)
+    assert windows(rig) == [(3, 5), (0, 3)]

@@ -13,7 +13,7 @@ from makegood.policy import arming, ranges, retention, states
 from makegood.policy.accounting import is_one_shot, owed_entries, wait_reason
 from makegood.policy.expectations import usual_after
 from makegood.policy.readiness import wait
-from makegood.policy.slots import FOREVER, is_history, previous_of, slots_for
+from makegood.policy.slots import FOREVER, is_history, last_listed, previous_of, slots_for
 from makegood.timing.instants import SECOND, Duration, Instant
 
 OVERRUN_REST = 2 * SECOND
@@ -56,9 +56,13 @@ def since_of_first_repair(schedule: Schedule, slot: Instant, own: Instant | None
 
     Unless `missed = "all"`, its success counts for the earlier slots, so it must read theirs too.
     """
-    if schedule.spec.missed == "all" or is_history(schedule.state, slot):
+    state = schedule.state
+    if is_history(state, slot) or _has_own_window(schedule):
         return own
-    return schedule.state.origin
+    if schedule.spec.missed != "all":
+        return state.origin
+    # Just after an edit, the old timing's last slot may be earlier than `previous`.
+    return own and min(own, max(last_listed(state, -FOREVER, slot - 1), default=own))
 
 
 def since_among(schedule: Schedule, entry: Entry, near: Iterable[Entry]) -> Instant | None:

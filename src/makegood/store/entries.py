@@ -29,8 +29,8 @@ IS_UNSETTLED = "coalesce(e.follow_up, 'needed') IN ('needed', 'blocked')"
 """No repair, `resolve` or other decision has closed its slots."""
 _HAS_FOLLOW_UP = {"needed": IS_NEEDED, "blocked": IS_BLOCKED}
 _TILES = (
-    "e.outcome = 'succeeded' AND e.void = 0 AND (e.trigger = 'schedule' OR e.trigger = 'catchup' "
-    "OR (e.repair = 1 AND (e.since IS NULL OR e.since < e.slot)))"
+    "e.outcome = 'succeeded' AND e.void = 0 AND (e.since IS NULL OR e.since < e.slot) "
+    "AND (e.trigger = 'schedule' OR e.trigger = 'catchup' OR e.repair = 1)"
 )
 _ID = itemgetter(0)
 _SELECT = f"SELECT {COLUMNS} FROM entries e "
