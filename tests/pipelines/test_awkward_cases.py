@@ -419,3 +419,15 @@ def test_a_step_makes_up_for_no_slot_that_was_left_to_a_run_that_failed(tmp_path
     rig.advance("1m")
     assert sorted(windows(rig, "c")) == ["00:00-01:00", "01:00-02:00", "02:00-03:00"]
     assert windows(rig, "b")[-1] == "00:00-01:00" and not kinds(rig)
+
+
+def test_the_advised_repair_has_its_causes_though_another_need_has_no_slot_that_early(tmp_path):
+    first = f'{HOURLY}\nmissed = "once"'
+    rig = Rig(tmp_path, jobs(a=first, b=HOURLY))
+    rig.failing |= {"a", "b"}
+    rig.advance("65m")
+    rig.load(jobs(a=first, new=HOURLY, b=f'{HOURLY}\nneeds = ["new", "a"]'))
+    (advice,) = (
+        item.command for item in status(rig.session).attention if item.kind == "open_slots"
+    )
+    assert [line.split()[2] for line in advice.split(" && ")] == ["a", "b"]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
+from msgspec.structs import replace
+
 from makegood.model.alert import AlertState
 from makegood.model.job import Job, Schedule, target_of
 from makegood.model.ledger import Entry
@@ -264,9 +266,11 @@ def _how_to_unblock(
 
 
 def _causes(tx: Transaction, schedule: Schedule, slot: Instant) -> list[Cause]:
-    """What would hold up a run for one of its slots now."""
+    """What would hold up the healing or the repair of one of its slots now."""
     if not schedule.spec.needs or (entry := tx.ledger.at_or_after(schedule.id, slot)) is None:
         return []
+    if entry.follow_up != "blocked":
+        entry = replace(entry, trigger="backfill", repair=1)
     verdict = pipelines.verdict_on(tx, schedule, entry, slot)
     return list(islice(pipelines.causes(tx, verdict), MAX_STEPS))
 
