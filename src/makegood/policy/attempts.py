@@ -298,7 +298,7 @@ def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: Ti
     state.succeeded_at, state.only_sent = entry.finished, result.sent
     if result.state is not None:
         state.saved = result.state
-    if entry.since is not None and _ends_a_window(schedule, entry):
+    if entry.since is not None and _moves_since(schedule, entry):
         after = max(states.covered_until(state), state.origin or -FOREVER)
         schedule.unread += ((after, entry.since),) if after < entry.since else ()
     if entry.trigger in OWN or (entry.repair and not is_history(state, entry.slot)):
@@ -309,7 +309,7 @@ def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: Ti
         _merge_catch_ups(job, entry, ctx)
 
 
-def _ends_a_window(schedule: Schedule, success: Entry) -> bool:
+def _moves_since(schedule: Schedule, success: Entry) -> bool:
     """Whether later scheduled runs read only the time after its slot."""
     return _tiles(success) or (success.trigger == "backfill" and _has_own_window(schedule))
 
