@@ -107,12 +107,13 @@ def hold_healed(witness, key):
         # A piece may end between two slots, where a backfill begins.
         listing = own.listing_of(row)
         slots = list(listing.slots(piece.after, piece.until) if listing else ()) or [piece.until]
-        if piece.state == "open" and (row.outcome, row.reason) == ("skipped", "needs"):
+        was_blocked = (row.outcome, row.reason) == ("skipped", "needs")
+        if piece.state == "open" and was_blocked:
             slot = slots[0]
             causes = {p.state for each in upstreams for p in _needed(each, since, slot)}
             is_early = any(_still_to_come(witness, each, slot) for each in upstreams)
             require(tried or is_early or causes & {"open", "owed"}, "healing", key, piece)
-        if piece.state != "not_needed" or row.follow_up == "resolved_drop":
+        if piece.state != "not_needed" or (was_blocked and row.follow_up == "resolved_drop"):
             since = slots[-1]
 
 
