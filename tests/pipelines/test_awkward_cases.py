@@ -431,3 +431,21 @@ def test_the_advised_repair_has_its_causes_though_another_need_has_no_slot_that_
         item.command for item in status(rig.session).attention if item.kind == "open_slots"
     )
     assert [line.split()[2] for line in advice.split(" && ")] == ["a", "b"]
+
+
+@pytest.mark.parametrize("how", ["backfill", "resolve"])
+def test_a_blocked_slot_heals_when_its_window_no_longer_holds_the_cause(tmp_path, how):
+    rig = Rig(tmp_path, jobs(a=HOURLY, b=f'{HOURLY}\nmissed = "once"'))
+    rig.failing.add("b")
+    fail(rig, "a", "65m")
+    rig.advance("1h")
+    rig.failing.clear()
+    rig.load(jobs(a=HOURLY, b=f'{HOURLY}\nneeds = "a"'))
+    rig.advance("1h")
+    assert states(rig, "b") == ["open", "open", "open"]
+    if how == "resolve":
+        resolve(rig.session, "b", "done", at("02:00"), at("02:00"))
+    else:
+        repair(rig, "b", "02:00", "02:00", only=None)
+    rig.advance("1m")
+    assert (windows(rig, "b")[-1], states(rig, "b")) == ("02:00-03:00", ["open", "done", "done"])

@@ -65,6 +65,17 @@ def note_unrepaired(tx: Transaction, schedule: Schedule, run: Entry) -> None:
         healing.note_needless(schedule, run, stored)
 
 
+def note_amended(tx: Transaction, schedule: Schedule) -> None:
+    """Have the next blocked slot judged again. Its window may now begin at a slot that has
+    changed, and so leave out the cause."""
+    if slots := [entry.slot for entry in schedule.amended if entry.own]:
+        blocked = tx.ledger.first_blocked(schedule.id, max(slots) + 1)
+        last = max(slots) if blocked is None else blocked.first_slot
+        if min(slots) < last:
+            healing.ask_for_healing(schedule, min(slots) + 1, last)
+            schedule.wake_at = AT_ONCE
+
+
 def exchange_waits(tx: Transaction, jobs: Sequence[Job]) -> None:
     """Store the waits that the jobs ask for, and then fire those that their changes have ended."""
     if waits := [wait for job in jobs for each in job.schedules for wait in each.waits]:

@@ -30,6 +30,8 @@ def save(tx: Transaction, jobs: Sequence[Job], ctx: TimeContext) -> None:
         for schedule in job.schedules:
             if schedule.state.queued_backfills and not control.has_open_backfill(schedule):
                 _open_next_backfill(tx, schedule)
+            if schedule.state.blocked_slots:
+                pipelines.note_amended(tx, schedule)
             for alert in alert_rules.review(job, schedule, ctx, outages, tx.queues.is_wanted):
                 if schedule.state.needed:
                     alert = pipelines.with_what_it_blocks(tx, job, alert)

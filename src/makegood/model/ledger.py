@@ -114,6 +114,9 @@ class Detail(Struct, omit_defaults=True, gc=False):
     """Since when it has been its schedule's next backfill, however many slots have run first."""
     began: Instant | None = None
     """The start of the latest attempt, if that is not the first."""
+    may_leave_gap: bool = False
+    """The latest attempt began under `missed = "all"`, as a step's or a repair, so its window may
+    begin after open slots."""
     failures: int = 0
     interruptions: int = 0
     deferrals: int = 0

@@ -132,6 +132,8 @@ def begin(
             entry.reason = wait_reason(entry)
     usual = entry.trigger != "backfill" and (state.succeeded or entry.slot) < entry.slot
     entry.since = since_of(schedule, entry, None if usual else previous_of(schedule, entry))
+    is_narrow = entry.repair or (schedule.spec.needs and entry.trigger != "manual")
+    detail.may_leave_gap = schedule.spec.missed == "all" and bool(is_narrow)
     entry.outcome, entry.owner, entry.node = "running", owner, ctx.node
     entry.attempts += 1
     entry.finished = entry.exit_code = detail.summary = detail.usage = None
@@ -290,7 +292,7 @@ def _rest(job: Job, schedule: Schedule, entry: Entry, ended_at: Instant, lasted:
 
 
 def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: TimeContext) -> None:
-    state = schedule.state
+    state, may_leave_gap = schedule.state, entry.detail.may_leave_gap
     ranges.close(schedule, entry, "succeeded", entry.reason, ctx)
     entry.sent = int(result.sent)
     if entry.void:
@@ -298,7 +300,7 @@ def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: Ti
     state.succeeded_at, state.only_sent = entry.finished, result.sent
     if result.state is not None:
         state.saved = result.state
-    if entry.since is not None and _moves_since(schedule, entry):
+    if may_leave_gap and entry.since is not None:
         after = max(states.covered_until(state), state.origin or -FOREVER)
         schedule.unread += ((after, entry.since),) if after < entry.since else ()
     if entry.trigger in OWN or (entry.repair and not is_history(state, entry.slot)):
@@ -307,11 +309,6 @@ def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: Ti
         state.failures, state.backoff_until = 0, None
     elif entry.trigger == "manual":
         _merge_catch_ups(job, entry, ctx)
-
-
-def _moves_since(schedule: Schedule, success: Entry) -> bool:
-    """Whether later scheduled runs read only the time after its slot."""
-    return _tiles(success) or (success.trigger == "backfill" and _has_own_window(schedule))
 
 
 def _merge_catch_ups(job: Job, manual: Entry, ctx: TimeContext) -> None:

@@ -77,7 +77,8 @@ def close(
     """Make an open entry final."""
     entry.outcome, entry.reason, entry.stage = outcome, reason, CLOSED
     entry.aged_from = ctx.age
-    entry.detail.late, entry.detail.makes_up = None, False
+    entry.detail.late = None
+    entry.detail.makes_up = entry.detail.may_leave_gap = False
     stop_waiting(entry)
     if entry.trigger in OWN and not entry.attempts:
         entry.trigger = "schedule"
