@@ -37,6 +37,12 @@ def _has_own_window(schedule: Schedule) -> bool:
     return bool(schedule.spec.needs) and schedule.spec.missed == "all"
 
 
+def _may_leave_gap(schedule: Schedule, entry: Entry) -> bool:
+    if entry.repair:
+        return schedule.spec.missed == "all"
+    return _has_own_window(schedule) and entry.trigger != "manual"
+
+
 def since_of(schedule: Schedule, entry: Entry, previous: Instant | None) -> Instant | None:
     if schedule.cleared and _has_own_window(schedule) and (cleared := schedule.cleared_for(entry)):
         return cleared.since
@@ -132,8 +138,7 @@ def begin(
             entry.reason = wait_reason(entry)
     usual = entry.trigger != "backfill" and (state.succeeded or entry.slot) < entry.slot
     entry.since = since_of(schedule, entry, None if usual else previous_of(schedule, entry))
-    is_narrow = entry.repair or (schedule.spec.needs and entry.trigger != "manual")
-    detail.may_leave_gap = schedule.spec.missed == "all" and bool(is_narrow)
+    detail.may_leave_gap = _may_leave_gap(schedule, entry)
     entry.outcome, entry.owner, entry.node = "running", owner, ctx.node
     entry.attempts += 1
     entry.finished = entry.exit_code = detail.summary = detail.usage = None
@@ -302,7 +307,8 @@ def _succeed(job: Job, schedule: Schedule, entry: Entry, result: Result, ctx: Ti
         state.saved = result.state
     if may_leave_gap and entry.since is not None:
         after = max(states.covered_until(state), state.origin or -FOREVER)
-        schedule.unread += ((after, entry.since),) if after < entry.since else ()
+        if after < entry.since:
+            schedule.unread += ((after, entry.since),)
     if entry.trigger in OWN or (entry.repair and not is_history(state, entry.slot)):
         state.succeeded = max(state.succeeded or entry.slot, entry.slot)
     if entry.trigger in OWN:

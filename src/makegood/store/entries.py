@@ -27,6 +27,8 @@ IS_NEEDED = "e.follow_up = 'needed' AND e.void = 0"
 IS_BLOCKED = "e.follow_up = 'blocked' AND e.void = 0"
 IS_UNSETTLED = "coalesce(e.follow_up, 'needed') IN ('needed', 'blocked')"
 """No repair, `resolve` or other decision has closed its slots."""
+IS_COVERABLE = f"e.stage = 0 AND e.outcome <> 'succeeded' AND e.required = 0 AND {IS_UNSETTLED}"
+"""It is final and unsettled, and a later success would make up for it."""
 _HAS_FOLLOW_UP = {"needed": IS_NEEDED, "blocked": IS_BLOCKED}
 _TILES = (
     "e.outcome = 'succeeded' AND e.void = 0 AND (e.since IS NULL OR e.since < e.slot) "
@@ -181,11 +183,10 @@ class Entries:
         )
 
     def coverable(self, schedule_id: int, after: Instant, until: Instant) -> list[Entry]:
-        """The final own entries that reach into (`after`, `until`], and that a later success
-        would make up for."""
+        """The own entries that are `IS_COVERABLE` and reach into (`after`, `until`]."""
         return self.select(
             f"WHERE e.schedule_id = ? AND e.slot > ? AND e.first_slot <= ? AND {IS_OWN} "
-            f"AND e.stage = 0 AND e.outcome <> 'succeeded' AND e.required = 0 AND {IS_UNSETTLED}",
+            f"AND {IS_COVERABLE}",
             (schedule_id, after, until),
         )
 

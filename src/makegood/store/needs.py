@@ -15,7 +15,15 @@ from makegood.model.job import Job
 from makegood.model.ledger import Entry
 from makegood.model.needs import Wait
 from makegood.store.driver import Driver, Table
-from makegood.store.entries import COLUMNS, IS_BLOCKED, IS_OWN, IS_UNSETTLED, Entries, entry_of
+from makegood.store.entries import (
+    COLUMNS,
+    IS_BLOCKED,
+    IS_COVERABLE,
+    IS_OWN,
+    IS_UNSETTLED,
+    Entries,
+    entry_of,
+)
 from makegood.store.jobs import Jobs
 from makegood.timing.instants import Instant
 
@@ -30,7 +38,6 @@ _PASSED_OVER = "e.outcome = 'skipped' AND e.reason IN ('gate', 'excluded') AND e
 _NOT_NEEDED = (
     f"(coalesce(e.follow_up, '') IN ('dropped', 'resolved_drop', 'not_needed') OR ({_PASSED_OVER}))"
 )
-_LEFT_TO_NEXT = f"{_UNUSUAL} AND e.required = 0 AND {IS_UNSETTLED}"
 _DROPPED_WHILE_BLOCKED = (
     "e.outcome = 'skipped' AND e.reason = 'needs' AND e.follow_up = 'resolved_drop'"
 )
@@ -146,7 +153,7 @@ class StoredLedger:
 
     def last_wanted(self, schedule_id: int, before: Instant) -> Entry | None:
         """The latest entry that ends a window: see `policy.needs.verdict`."""
-        wanted = f"(NOT ({_NOT_NEEDED} OR ({_LEFT_TO_NEXT})) OR ({_DROPPED_WHILE_BLOCKED}))"
+        wanted = f"(NOT ({_NOT_NEEDED} OR ({IS_COVERABLE})) OR ({_DROPPED_WHILE_BLOCKED}))"
         which = f"e.slot < ? AND {IS_OWN} AND {wanted} ORDER BY e.slot DESC"
         return self._one(which, schedule_id, before)
 
